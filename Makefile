@@ -1,0 +1,59 @@
+VENV := .venv
+BIN := $(VENV)/bin
+# The system's, which other users can run: a cluster that root starts serves them all.
+PYTHON ?= /usr/bin/python3
+CORE := $(wildcard csrc/*.c csrc/*.h)
+SANITIZE := -std=c11 -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all \
+	-Wall -Wextra -Wconversion -Wshadow -Werror
+
+.PHONY: up down test test-core lint docs wheel bench packages test-packages compiled clean
+
+up: compiled ## Start a cluster on this host, and run a first job on it
+	@$(BIN)/shoal up > /dev/null
+	@PATH="$(abspath $(BIN)):$$PATH" deploy/first-job.sh
+
+down: compiled ## Stop it
+	@$(BIN)/shoal down
+
+test: test-packages compiled test-core ## Run every test
+	$(BIN)/pytest -n 3
+
+test-core: packages ## Run the placement core's own test, under the sanitizers
+	@mkdir -p build
+	$(CC) $(SANITIZE) -Icsrc csrc/*.c csrc/tests/stress.c -o build/stress
+	build/stress
+
+lint: compiled ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: compiled ## Rewrite the pages that are made from the code's tables
+	$(BIN)/python -m shoal_cli.reference docs
+
+wheel: compiled ## Build a wheel in dist/
+	$(BIN)/pip wheel --no-deps --wheel-dir dist .
+
+bench: compiled ## Time the commands on a throwaway cluster
+	$(BIN)/shoal run --conf tests/bench/slurm.conf -- $(PYTHON) tests/bench/commands.py
+	$(BIN)/python tests/bench/placement.py
+
+packages:
+	@deploy/install-packages.sh nats-server postgresql gcc libc6-dev python3-dev python3-venv
+
+test-packages: packages
+	@deploy/install-packages.sh git lmod procps tzdata util-linux bsdutils e2fsprogs mount
+
+$(VENV)/installed: pyproject.toml setup.py constraints.txt libs/shoal_client/launchers.py $(CORE) | packages
+	@echo "Setting up the Python environment in $(VENV)"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+# Where Python may not write bytecode, every start would compile the source again.
+compiled: $(VENV)/installed
+	@$(BIN)/python -m compileall -q libs services
+
+clean: ## Remove what was built. A cluster's folder is left alone
+	rm -rf $(VENV) build dist libs/*.egg-info libs/shoal_placement/*.so

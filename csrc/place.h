@@ -1,0 +1,122 @@
+/* Node placement: which nodes a job gets, how much of each, and why the others were passed over.
+ *
+ * A pool is the hardware. A load is what is in use on it at one moment. They are separate so
+ * that one search answers "can it start now" (the live load), "can it ever run" (an empty load)
+ * and "can it start then" (a copy of the live load, with the jobs that end by then released).
+ *
+ * No I/O and no globals; use a pool and its loads from one thread at a time.
+ * Plain declarations only, so that cffi can read this text. */
+
+#define PLACE_MAX_GRES_KINDS 64
+#define PLACE_MAX_QUOTAS 8
+
+typedef struct place_pool place_pool;
+typedef struct place_load place_load;
+
+/* A node set is an array of (node count + 63) / 64 words: node n is bit n % 64 of word n / 64. */
+typedef const uint64_t *place_node_set;
+
+typedef struct {
+    uint32_t cpus, threads_per_core, sockets, weight;
+    uint64_t memory_mb;
+} place_node;
+
+typedef enum {
+    PLACE_MEMORY_PER_NODE,
+    PLACE_MEMORY_PER_CPU,
+    PLACE_MEMORY_PER_GPU,
+    PLACE_MEMORY_ALL
+} place_memory_unit;
+
+/* So many on each node, of any of `kinds` (bit k is generic resource kind k). */
+typedef struct {
+    uint64_t kinds, per_node;
+} place_gres;
+
+/* At least `count` of the chosen nodes must be in `nodes`. */
+typedef struct {
+    place_node_set nodes;
+    uint32_t count;
+} place_quota;
+
+/* Zero means "not asked for" in every count but min_nodes and max_nodes. */
+typedef struct {
+    place_node_set allowed, featured, required;
+    uint32_t min_nodes, max_nodes;
+
+    /* With `tasks`, the per-node count is a ceiling. Without, it is what each node runs. */
+    uint32_t tasks, tasks_per_node, max_tasks_per_socket;
+    uint32_t cpus_per_task, min_cpus_per_node, max_threads_per_core;
+
+    place_memory_unit memory_unit;
+    uint64_t memory_mb;
+
+    /* `gpus` is a total for the job, and excludes the three rates. */
+    uint64_t gpu_kinds;
+    uint32_t gpus, gpus_per_node, gpus_per_socket, gpus_per_task, cpus_per_gpu;
+
+    /* No two of these, nor any and gpu_kinds, may have a kind in common. */
+    const place_gres *gres;
+    uint32_t gres_count;
+
+    const place_quota *quotas;
+    uint32_t quota_count;
+
+    uint32_t jobs_per_cpu; /* Above 1, CPUs are shared with other jobs that share. */
+    bool whole_nodes;      /* Take idle nodes, with all their CPUs and generic resources. */
+    bool contiguous;       /* Take nodes that are neighbours in the pool's order. */
+    bool most_nodes;       /* Take as many nodes as are usable, not as few as will do. */
+    bool balanced;         /* Deal tasks out in turn, rather than fill each node first. */
+} place_request;
+
+/* One node's part of a job. Its generic resources are a separate row, one count for each kind. */
+typedef struct {
+    uint32_t node, tasks, cpus;
+    bool shared;
+    uint64_t memory_mb;
+} place_share;
+
+/* A node that LACKS something never fits; one that is BUSY would fit if it were idle. */
+typedef enum {
+    PLACE_USABLE,
+    PLACE_NOT_ALLOWED,
+    PLACE_LACKS_FEATURES,
+    PLACE_LACKS_CPUS,
+    PLACE_LACKS_MEMORY,
+    PLACE_LACKS_GRES,
+    PLACE_UNAVAILABLE,
+    PLACE_BUSY_CPUS,
+    PLACE_BUSY_MEMORY,
+    PLACE_BUSY_GRES
+} place_verdict;
+
+/* Copies `nodes` and `gres` (a row of `gres_kinds` counts for each node). Earlier nodes are
+ * preferred, so list them by rising weight. The caller owns the result; NULL means out of memory,
+ * too many kinds, or a node with no socket or thread. */
+place_pool *place_pool_create(const place_node *nodes, uint32_t node_count, const uint64_t *gres,
+                              uint32_t gres_kinds);
+
+/* Accepts NULL. Destroy a pool's loads first, or never use them again. */
+void place_pool_destroy(place_pool *pool);
+
+/* A copy of `from`, or an empty load if that is NULL. The caller owns the result; NULL means out
+ * of memory. */
+place_load *place_load_create(place_pool *pool, const place_load *from);
+
+/* Accepts NULL. */
+void place_load_destroy(place_load *load);
+
+/* Claim does not ask whether the share fits: a job keeps what it has when its node is redefined
+ * smaller. Release only what was claimed. */
+void place_claim(place_load *load, const place_share *share, const uint64_t *gres);
+void place_release(place_load *load, const place_share *share, const uint64_t *gres);
+
+/* Chooses among the `available` nodes without claiming them, and returns how many it chose, or 0
+ * if the job does not fit. Allocates nothing and keeps no pointer. `shares_out` and `gres_out` are
+ * the caller's, with room for a share and a row for every node; they are filled in node order. */
+uint32_t place_find(const place_load *load, const place_request *request, place_node_set available,
+                    place_share *shares_out, uint64_t *gres_out);
+
+/* Writes a place_verdict for every node, by the test that place_find applies. */
+void place_explain(const place_load *load, const place_request *request, place_node_set available,
+                   uint8_t *verdicts_out);

@@ -1,0 +1,1 @@
+"""NATS, used with care: the connection, the log, stored payloads, and calls that are retried."""

@@ -1,0 +1,105 @@
+"""Asking the scheduler and accounting, through their restarts and lost messages."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from itertools import count
+
+import msgspec
+from nats.aio.msg import Msg
+from nats.errors import NoRespondersError
+
+from shoal_bus.connection import INBOX, QUERIES, RETRY_PAUSE_S, TRANSIENT, Bus
+from shoal_bus.log import Log
+from shoal_messages.answers import Answer
+from shoal_messages.queries import KEEPALIVE_S, AnyQuestion, Page, Query
+from shoal_messages.requests import PATIENCE_S, Request
+
+_GRACE_S = 2  # For an answer given just before the deadline to be stored and to arrive.
+_FIRST_RESEND_S = 1
+_decode_answer = msgspec.msgpack.Decoder(Answer).decode
+_decode_page = msgspec.msgpack.Decoder(Page).decode
+
+
+class Unreachable(Exception):
+    """Nothing was done, or nothing could be learned."""
+
+
+class InDoubt(Exception):
+    """The request may have taken effect."""
+
+
+async def ask(bus: Bus, request: Request) -> Answer:
+    data = msgspec.msgpack.encode(request)
+    give_up = max(request.deadline, time.time()) + _GRACE_S
+    wait_s, maybe_heard = _FIRST_RESEND_S, False
+    while (left_s := give_up - time.time()) > 0:
+        try:
+            if bus.client.is_connected:
+                reply = await bus.client.request(INBOX, data, timeout=min(wait_s, left_s))
+                return _decode_answer(reply.data)
+        except NoRespondersError:
+            pass
+        except TRANSIENT:
+            wait_s, maybe_heard = wait_s + 1, True
+        await asyncio.sleep(RETRY_PAUSE_S)
+    raise InDoubt if maybe_heard else Unreachable("the scheduler is not running")
+
+
+class Queries:
+    """Answers come as numbered pages, each query's on a subject of its own."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._log = bus, Log(bus)
+        self._prefix = bus.client.new_inbox()
+        self._subjects = (f"{self._prefix}.{number}" for number in count())
+        self._open: dict[str, asyncio.Queue[bytes]] = {}
+
+    async def start(self) -> None:
+        await self._bus.subscribe(f"{self._prefix}.*", self._receive)
+
+    def _receive(self, message: Msg) -> None:
+        if queue := self._open.get(message.subject):
+            queue.put_nowait(message.data)
+
+    async def pages(self, question: AnyQuestion, trace: str) -> AsyncIterator[bytes]:
+        """Every page, or an error: never a short answer. Asks again until the first has come."""
+        try:
+            async with asyncio.timeout(PATIENCE_S):
+                query = msgspec.msgpack.encode(Query(await self._log.end(), question, trace))
+        except TimeoutError:
+            raise Unreachable("the NATS server is not answering") from None
+        give_up, begun = time.monotonic() + PATIENCE_S, False
+        while True:
+            try:
+                async for content in self._try(query):
+                    begun = True
+                    yield content
+            except Unreachable:
+                if begun or time.monotonic() > give_up:
+                    raise
+                await asyncio.sleep(RETRY_PAUSE_S)
+            else:
+                return
+
+    async def _try(self, query: bytes) -> AsyncIterator[bytes]:
+        subject = next(self._subjects)
+        queue = self._open[subject] = asyncio.Queue()
+        try:
+            await self._bus.client.publish(QUERIES, query, reply=subject)
+            for number in count():
+                async with asyncio.timeout(3 * KEEPALIVE_S):
+                    data = await queue.get()
+                if not data:  # The server's word that nobody is listening.
+                    raise Unreachable("the accounting service is not running")
+                page = _decode_page(data)
+                if page.error or page.number != number:
+                    raise Unreachable(page.error or "part of the answer was lost")
+                if page.content:
+                    yield page.content
+                if page.last:
+                    return
+        except TRANSIENT:
+            raise Unreachable("the accounting service is not answering") from None
+        finally:
+            del self._open[subject]

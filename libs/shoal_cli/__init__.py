@@ -1,0 +1,1 @@
+"""The `shoal` command, and the cluster that it runs on one host."""

@@ -1,0 +1,140 @@
+"""`shoal`: start, stop and inspect a cluster."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shoal_cli import lifecycle, serve
+from shoal_cli.folder import CannotStart, Folder
+from shoal_client import default_cluster
+from shoal_config import reader
+from shoal_config.keys import Support
+from shoal_syntax.text import printable
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(serve.app, name="serve")
+
+Conf = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A slurm.conf. Without one, the cluster is this machine."),
+]
+Dir = Annotated[
+    Path | None,
+    typer.Option(
+        "--dir",
+        metavar="DIR",
+        envvar="SHOAL_DIR",
+        help="Where the cluster is kept.  [default: ~/.local/state/shoal, or /var/lib/shoal for root]",
+    ),
+]
+IgnoredConf = Annotated[Path | None, typer.Option("--conf", hidden=True)]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"shoal {version('shoal')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """A workload manager that takes Slurm's place without a changed script."""
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (CannotStart, reader.ConfigError, OSError) as problem:
+        for line in str(problem).splitlines():
+            typer.echo(f"shoal: error: {printable(line)}", err=True)
+        raise typer.Exit(1) from None
+
+
+def _folder(path: Path | None) -> Folder:
+    return Folder((path or Path(default_cluster())).resolve())
+
+
+@app.command()
+def up(conf: Conf = None, path: Dir = None) -> None:
+    """Start a cluster on this host. Its jobs and history outlast `down`.
+
+    It keeps the slurm.conf that it was last given.
+    """
+    folder = _folder(path)
+    with _plain_errors():
+        started = lifecycle.up(folder, conf and conf.absolute())
+    typer.echo(f"The cluster in {folder.root} is {'up' if started else 'already up'}. To use it:")
+    typer.echo(f"  {folder.path_command}")
+    if os.geteuid() == 0 and (closed := folder.closed_to_others):
+        typer.echo(f"Only root can use it, because other users cannot enter {closed}.")
+
+
+@app.command()
+def down(path: Dir = None, _conf: IgnoredConf = None) -> None:
+    """Stop the cluster's services. Running jobs go on, and are recorded at the next `up`."""
+    folder = _folder(path)
+    with _plain_errors():
+        stopped = lifecycle.down(folder)
+    typer.echo(f"The cluster in {folder.root} is {'down' if stopped else 'not running'}.")
+
+
+@app.command()
+def status(path: Dir = None, _conf: IgnoredConf = None) -> None:
+    """Show each of the cluster's processes. Exits with 0 only if all are running."""
+    folder = _folder(path)
+    with _plain_errors():
+        parts = folder.read_status() if folder.keeper_pid() else None
+    if parts is None:
+        typer.echo(f"The cluster in {folder.root} is not running. Start it with `shoal up`.")
+        raise typer.Exit(3)
+    typer.echo(f"The cluster in {folder.root} is up. Its logs are in {folder.logs}.")
+    for part in parts:
+        typer.echo(f"  {part.name:<11} {f'running, pid {part.pid}' if part.pid else part.trouble}")
+    raise typer.Exit(0 if all(part.pid for part in parts) else 1)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str] | None, typer.Argument(help="[default: your shell]")] = None,
+    conf: Conf = None,
+) -> None:
+    """Run a command with a throwaway cluster, and pass on its exit status."""
+    with _plain_errors():
+        exit_status = lifecycle.run(
+            command or [os.environ.get("SHELL", "/bin/sh")], conf and conf.absolute()
+        )
+    raise typer.Exit(exit_status)
+
+
+@app.command()
+def check(file: Annotated[Path, typer.Argument(help="A slurm.conf.")]) -> None:
+    """Say what Shoal does with each key of a slurm.conf, and name any bad line."""
+    report = reader.check(file)
+    names: dict[Support, set[str]] = defaultdict(set)
+    for pair, support in report.keys:
+        names[support].add(pair.key)
+    for support in (Support.HONOURED, Support.NO_MEANING, Support.UNSUPPORTED):
+        if names[support]:
+            typer.echo(
+                f"{support.capitalize()}: {', '.join(sorted(names[support], key=str.lower))}"
+            )
+    for fault in report.faults:
+        typer.echo(f"error: {printable(str(fault))}", err=True)
+    if report.faults:
+        raise typer.Exit(1)
+    config, nodes = report.config, report.config.groups_by_node.values()
+    typer.echo(
+        f"Cluster {config.rules.cluster}: {len(nodes)} nodes, {sum(n.cpus for n in nodes)} CPUs, "
+        f"{sum(n.gpus for n in nodes)} GPUs, {len(config.partitions)} partitions. No errors."
+    )

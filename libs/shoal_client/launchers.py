@@ -1,0 +1,23 @@
+"""The commands' names, and the two-line scripts that start the client under each."""
+
+COMMANDS = (
+    "sacct",
+    "sbatch",
+    "scancel",
+    "scontrol",
+    "serror",
+    "sfree",
+    "sinfo",
+    "sq",
+    "squeue",
+    "sshow",
+    "stail",
+)
+
+
+def launcher(command: str, interpreter: str, library: str = "", socket: str = "") -> str:
+    """With `library`, the client is loaded from that folder and is tied to `socket`."""
+    setup = f"import sys; sys.path[:0] = [{library!r}]\n" if library else ""
+    return (
+        f"#!{interpreter}\n{setup}import shoal_client; shoal_client.main({command!r}, {socket!r})\n"
+    )

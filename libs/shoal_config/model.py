@@ -1,0 +1,171 @@
+"""The description itself. It is stored in the log, so a new field needs a default."""
+
+from enum import StrEnum
+from functools import lru_cache
+
+from msgspec import Struct
+
+from shoal_syntax import hostlist
+from shoal_syntax.durations import UNLIMITED
+from shoal_syntax.gres import GPU, Gres
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """A value that is stored or sent. Defaults are left out, so a default must never change."""
+
+
+class Per(StrEnum):
+    NODE = "node"
+    CPU = "cpu"
+    GPU = "gpu"
+
+
+class Memory(Record, frozen=True):
+    mb: int  # Zero means all of the node's.
+    per: Per = Per.NODE
+
+
+class NodeStatus(StrEnum):
+    UP = "up"
+    DRAIN = "drain"
+    DOWN = "down"
+
+
+class NodeGroup(Record, frozen=True):
+    """Nodes that are alike: one NodeName line."""
+
+    names: str
+    cpus: int = 1
+    sockets: int = 1
+    cores_per_socket: int = 1
+    threads_per_core: int = 1
+    memory_mb: int = 1
+    tmp_disk_mb: int = 0
+    weight: int = 1
+    features: tuple[str, ...] = ()
+    gres: tuple[Gres, ...] = ()
+    comment: str = ""
+    status: NodeStatus = NodeStatus.UP
+    reason: str = ""
+
+    @property
+    def cpus_per_core(self) -> int:
+        """A site that sets CPUs to the number of cores does not schedule threads."""
+        threads = self.sockets * self.cores_per_socket * self.threads_per_core
+        return self.threads_per_core if self.cpus == threads else 1
+
+    @property
+    def gpus(self) -> int:
+        return sum(gres.count for gres in self.gres if gres.name == GPU)
+
+
+class PartitionState(StrEnum):
+    UP = "UP"
+    DOWN = "DOWN"  # Takes jobs, and starts none.
+    DRAIN = "DRAIN"  # Starts jobs, and takes none.
+    INACTIVE = "INACTIVE"
+
+
+class Sharing(StrEnum):
+    NO = "NO"
+    YES = "YES"
+    FORCE = "FORCE"
+    EXCLUSIVE = "EXCLUSIVE"
+
+
+class OverSubscribe(Record, frozen=True):
+    mode: Sharing = Sharing.NO
+    jobs_per_cpu: int = 1
+
+    def __str__(self) -> str:
+        counted = self.mode in (Sharing.YES, Sharing.FORCE)
+        return f"{self.mode}:{self.jobs_per_cpu}" if counted else self.mode.value
+
+
+class Partition(Record, frozen=True):
+    name: str
+    nodes: str = ""
+    default: bool = False
+    state: PartitionState = PartitionState.UP
+    hidden: bool = False
+    max_minutes: int = UNLIMITED
+    default_minutes: int = 0
+    min_nodes: int = 0
+    max_nodes: int = 0  # Zero means no limit.
+    default_memory: Memory | None = None
+    max_memory: Memory | None = None
+    default_mb_per_gpu: int = 0
+    default_cpus_per_gpu: int = 0
+    oversubscribe: OverSubscribe = OverSubscribe()
+    allow_groups: tuple[str, ...] = ()
+    root_only: bool = False
+    no_root_jobs: bool = False
+    priority_tier: int = 1
+
+    def admits(self, uid: int, groups: tuple[str, ...]) -> bool:
+        allowed = not self.allow_groups or not set(groups).isdisjoint(self.allow_groups)
+        return uid == 0 or allowed
+
+    def shown_to(self, uid: int, groups: tuple[str, ...]) -> bool:
+        return uid == 0 or (not self.hidden and self.admits(uid, groups))
+
+
+class Enforcement(StrEnum):
+    NO = "NO"
+    ANY = "ANY"
+    ALL = "ALL"
+
+
+class NodeRules(Record, frozen=True):
+    """What a node needs to know of the site in order to run a job."""
+
+    cluster: str = "shoal"
+    prolog: str = ""
+    epilog: str = ""
+    task_prolog: str = ""
+    task_epilog: str = ""
+    hook_timeout_s: int = 0  # Zero means no limit.
+    kill_wait_s: int = 30
+    overtime_minutes: int = 0
+    append_to_files: bool = False
+    propagated_limits: tuple[str, ...] = ("ALL",)
+    unpropagated_limits: tuple[str, ...] = ()
+
+
+class Config(Record, frozen=True):
+    nodes: tuple[NodeGroup, ...] = ()  # Where two groups name a node, the later one holds.
+    partitions: tuple[Partition, ...] = ()
+    rules: NodeRules = NodeRules()
+    first_job_id: int = 1
+    max_array_size: int = 1_000_001
+    max_job_count: int = 2_000_000
+    min_job_age_s: int = 300
+    node_timeout_s: int = 300
+    return_to_service: int = 1
+    default_memory: Memory | None = None
+    max_memory: Memory | None = None
+    default_mb_per_gpu: int = 0
+    default_cpus_per_gpu: int = 0
+    select_parameters: str = ""
+    select_type: str = "select/cons_tres"
+    enforce_limits: Enforcement = Enforcement.ANY
+    gres_types: tuple[str, ...] = ()
+    licenses: tuple[Gres, ...] = ()
+    requeue_jobs: bool = True
+    no_root_jobs: bool = False
+    dependency_parameters: tuple[str, ...] = ()
+    admin_user: str = "root"
+    mail_program: str = "/bin/mail"
+    mail_domain: str = ""
+
+    def partition(self, name: str) -> Partition | None:
+        return next((each for each in self.partitions if each.name == name), None)
+
+    @property
+    def groups_by_node(self) -> dict[str, NodeGroup]:
+        return _groups_by_node(self.nodes)
+
+
+@lru_cache(maxsize=4)
+def _groups_by_node(groups: tuple[NodeGroup, ...]) -> dict[str, NodeGroup]:
+    return {name: group for group in groups for name in hostlist.expand(group.names)}

@@ -1,0 +1,1 @@
+"""Everything that crosses the bus: events, requests, orders and queries."""

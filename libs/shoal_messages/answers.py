@@ -1,0 +1,76 @@
+"""The scheduler's replies."""
+
+from enum import Enum
+
+from shoal_config.model import Record
+
+
+class Error(Enum):
+    """Slurm's words, which scripts and tools match."""
+
+    ACCESS_DENIED = "Access/permission denied"
+    ALREADY_DONE = "Job/step already completing or completed"
+    ALREADY_FINISHED = "Job has already finished"
+    ARRAY = "Invalid job array specification"
+    CLUSTER = "Invalid cluster name"
+    CONFIGURATION = "Invalid configuration"
+    CPU_COUNT = "More processors requested than permitted"
+    DEPENDENCY = "Job dependency problem"
+    DEPENDENCY_CYCLE = "Circular job dependency"
+    DISABLED = "Requested operation is presently disabled"
+    EXPIRED = "Socket timed out on send/recv operation"
+    FEATURE = "Invalid feature specification"
+    GRES = "Invalid generic resource (gres) specification"
+    GROUP = "User's group not permitted to use this partition"
+    INTERNAL = "Unexpected message received"
+    JOB_ID = "Invalid job id specified"
+    LICENSES = "Invalid license specification"
+    MEMORY = "Memory required by task is not available"
+    NICE = "Invalid nice value"
+    NODE_CONFIG = "Requested node configuration is not available"
+    NODE_COUNT = "Node count specification invalid"
+    NODE_NAME = "Invalid node name specified"
+    NODE_STATE = "Invalid node state transition"
+    NODES_NOT_IN_PARTITION = "Requested nodes not in this partition"
+    NO_PARTITION = "No partition specified or system default partition"
+    NOT_PENDING = "Job is no longer pending execution"
+    NOT_RUNNING = "Job is not running"
+    NOT_SUSPENDED = "Job is not suspended"
+    PARTITION = "Invalid partition name specified"
+    PARTITION_CLOSED = "Required partition not available (inactive or drain)"
+    PENDING = "Job is pending execution"
+    QUEUE_FULL = "Resource temporarily unavailable"
+    RESERVATION = "Requested reservation is invalid"
+    TIME_LIMIT = "Requested time limit is invalid (missing or exceeds some limit)"
+    TIME_MIN = "Invalid time-min specification (exceeds job's time or other limits)"
+    USER_ID = "Invalid user id"
+
+
+class Refusal(Record, frozen=True):
+    error: Error
+    hint: str = ""  # The cause, in Shoal's words.
+    detail: str = ""  # A line that Slurm prints before the error.
+    job: str = ""
+
+
+class Refused(Exception):
+    def __init__(self, error: Error, hint: str = "", detail: str = "") -> None:
+        super().__init__(hint or error.value)
+        self.refusal = Refusal(error, hint, detail)
+
+
+class Forecast(Record, frozen=True):
+    start: int
+    cpus: int
+    nodelist: str
+    partition: str
+
+
+class Answer(Record, frozen=True):
+    """A request on several jobs may succeed for some and be refused for others."""
+
+    job: int = 0
+    refusals: tuple[Refusal, ...] = ()
+    hints: tuple[str, ...] = ()
+    forecast: Forecast | None = None
+    host: str = ""

@@ -1,0 +1,234 @@
+"""The log's contents: a public format, in JSON. Tags are stored, so never rename one."""
+
+from msgspec import Struct
+
+from shoal_config.model import Config, NodeGroup, NodeStatus, Partition, Record
+from shoal_messages.answers import Answer
+from shoal_messages.jobs import (
+    Exit,
+    JobSpec,
+    JobState,
+    MailType,
+    Reason,
+    Share,
+    SignalScope,
+    Terms,
+)
+
+FORMAT_VERSION = 1
+
+
+class Host(Record, frozen=True):
+    """The machine behind a node, as its agent found it."""
+
+    boot_id: str  # Changes when the machine or its spool has lost what was running.
+    name: str
+    arch: str
+    system: str
+    version: str
+    booted_at: int
+    agent_started_at: int
+
+
+class Mail(Record, frozen=True):
+    to: str
+    subject: str
+    body: str
+
+
+class BaseEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
+    actor: str = ""  # `user:UID`, `node:NAME`, `scheduler` or `accounting`.
+    trace: str = ""  # A W3C traceparent.
+
+
+class SchedulerStarted(BaseEvent, tag="scheduler.started"):
+    host: str
+
+
+class RequestAnswered(BaseEvent, tag="request.answered"):
+    """Stored with a request's effects, so that a retry gets this answer and has no effect."""
+
+    request: str
+    deadline: float
+    answer: Answer
+
+
+class ClusterConfigured(BaseEvent, tag="cluster.configured"):
+    config: Config
+
+
+class PartitionUpdated(BaseEvent, tag="partition.updated"):
+    partition: Partition
+
+
+class NodesRedefined(BaseEvent, tag="nodes.redefined"):
+    group: NodeGroup
+
+
+class NodesRegistered(BaseEvent, tag="nodes.registered"):
+    nodes: str
+    host: Host
+
+
+class NodesLost(BaseEvent, tag="nodes.lost"):
+    nodes: str
+
+
+class NodeStatusSet(BaseEvent, tag="nodes.status_set"):
+    nodes: str
+    status: NodeStatus
+    reason: str = ""
+    user: str = ""
+
+
+class JobSubmitted(BaseEvent, tag="job.submitted"):
+    job: int
+    spec: JobSpec
+    terms: tuple[Terms, ...]
+    tasks: str = ""  # An array's indexes.
+    throttle: int = 0
+
+
+class ArraySplit(BaseEvent, tag="array.split"):
+    """Some of the waiting tasks of `job` become the job `into`; the last ones keep the id."""
+
+    job: int
+    tasks: str
+    into: int
+
+
+class ArrayThrottled(BaseEvent, tag="array.throttled"):
+    array: int
+    throttle: int
+
+
+class JobUpdated(BaseEvent, tag="job.updated"):
+    job: int
+    spec: JobSpec
+    terms: tuple[Terms, ...]
+
+
+class JobsHeld(BaseEvent, tag="jobs.held"):
+    jobs: list[int]
+    by_admin: bool = False
+
+
+class JobsReleased(BaseEvent, tag="jobs.released"):
+    jobs: list[int]
+
+
+class JobsWaiting(BaseEvent, tag="jobs.waiting"):
+    jobs: list[int]
+    reason: Reason
+
+
+class DependencyJudged(BaseEvent, tag="job.dependency_judged"):
+    job: int
+    condition: int  # An index into the job's conditions.
+    met: bool
+
+
+class JobStarted(BaseEvent, tag="job.started"):
+    job: int
+    partition: str
+    minutes: int
+    shares: tuple[Share, ...]
+    await_prologs: bool = False  # The script waits until the other nodes are prepared.
+
+
+class NodePrepared(BaseEvent, tag="job.node_prepared"):
+    job: int
+    node: str
+
+
+class JobsSignalled(BaseEvent, tag="jobs.signalled"):
+    jobs: list[int]
+    signal: int
+    scope: SignalScope
+
+
+class JobsSuspended(BaseEvent, tag="jobs.suspended"):
+    jobs: list[int]
+
+
+class JobsResumed(BaseEvent, tag="jobs.resumed"):
+    jobs: list[int]
+
+
+class ScriptExited(BaseEvent, tag="job.script_exited"):
+    job: int
+    exit: Exit
+
+
+class JobsEnding(BaseEvent, tag="jobs.ending"):
+    """The outcome is settled. Jobs that hold nodes are COMPLETING until they have vacated them."""
+
+    jobs: list[int]
+    outcome: JobState
+    reason: Reason = Reason.NONE
+    detail: str = ""
+    cancelled_by: int | None = None
+    ended_at: float = 0  # By the node's clock, if the node saw the end first.
+
+
+class JobsRequeued(BaseEvent, tag="jobs.requeued"):
+    """Each gets a new attempt as soon as the present one has vacated its nodes."""
+
+    jobs: list[int]
+
+
+class NodeVacated(BaseEvent, tag="job.node_vacated"):
+    job: int
+    node: str
+
+
+class MailQueued(BaseEvent, tag="mail.queued"):
+    id: int
+    job: int
+    occasion: MailType
+    mail: Mail
+
+
+class MailSettled(BaseEvent, tag="mail.settled"):
+    id: int
+    error: str = ""  # Why it was given up on.
+
+
+Event = (
+    SchedulerStarted
+    | RequestAnswered
+    | ClusterConfigured
+    | PartitionUpdated
+    | NodesRedefined
+    | NodesRegistered
+    | NodesLost
+    | NodeStatusSet
+    | JobSubmitted
+    | ArraySplit
+    | ArrayThrottled
+    | JobUpdated
+    | JobsHeld
+    | JobsReleased
+    | JobsWaiting
+    | DependencyJudged
+    | JobStarted
+    | NodePrepared
+    | JobsSignalled
+    | JobsSuspended
+    | JobsResumed
+    | ScriptExited
+    | JobsEnding
+    | JobsRequeued
+    | NodeVacated
+    | MailQueued
+    | MailSettled
+)
+
+
+class Turn(Struct):
+    """One message of the log: events that take effect together."""
+
+    version: int
+    previous: str  # The SHA-256 of the message before, in hex.
+    at: float
+    events: list[Event]

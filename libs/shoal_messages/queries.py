@@ -1,0 +1,154 @@
+"""What accounting is asked, and the rows that it answers with."""
+
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from shoal_config.model import Config, NodeStatus, Record
+from shoal_messages.events import Host
+from shoal_messages.jobs import Exit, Share, Sizing
+from shoal_messages.requests import Caller, Selection
+from shoal_syntax.gres import Gres
+
+KEEPALIVE_S = 1  # While it works on an answer, accounting sends an empty page this often.
+
+
+class Json(str):
+    """Marks a column that holds a struct, as JSON."""
+
+
+class RunFacts(Record, frozen=True):
+    """The parts of a job's row that no query filters on."""
+
+    size: Sizing
+    tasks: int = 0
+    head: Share | None = None  # The share on the script's node.
+    exit: Exit | None = None
+    detail: str = ""
+
+
+class JobRow(NamedTuple):
+    """One attempt of a job, or a set of array tasks that have not started. Zero is "no time"."""
+
+    id: int
+    attempt: int
+    latest: bool
+    array_id: int  # The job's own id, outside an array.
+    task: int | None
+    tasks: str
+    throttle: int
+    uid: int
+    gid: int
+    username: str
+    name: str
+    partition: str
+    account: str
+    state: str  # As squeue sees it: PD, R, CG, ...
+    outcome: str  # As sacct sees it: settled as soon as the job is ending.
+    reason: str
+    dependency: str
+    priority: int
+    minutes: int
+    submitted_at: int
+    eligible_at: int
+    started_at: int
+    stopped_at: int  # When the clock stopped: the end, or the suspension.
+    ended_at: int
+    paused_s: int
+    nodes: int
+    cpus: int
+    head_cpus: int  # On the script's node; zero until the job starts.
+    memory_mb: int
+    gpus: int
+    nodelist: str
+    hosts: list[str]
+    exit_code: int
+    exit_signal: int
+    cancelled_by: int | None
+    spec: Json  # A JobSpec.
+    facts: Json  # RunFacts.
+
+
+Span = tuple[int, int]
+
+
+class JobFilter(Record, frozen=True):
+    selection: Selection = Selection()
+    history: bool = False  # As sacct sees jobs, and not as squeue does.
+    since: int = 0
+    until: int = 0
+    all_attempts: bool = False
+    visible_to: Caller | None = None  # Leave out others' jobs in partitions hidden from them.
+    except_uid: int | None = None
+    gids: tuple[int, ...] = ()
+    reasons: tuple[str, ...] = ()
+    licenses: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    node_span: Span | None = None
+    cpu_span: Span | None = None
+    minutes_span: Span | None = None
+    elapsed_span: Span | None = None
+
+
+class Question(Struct, frozen=True, omit_defaults=True, tag=True):
+    pass
+
+
+class ListJobs(Question, frozen=True):
+    """Answered by pages of rows. An order is a column or `spec.FIELD`, with `-` for descending."""
+
+    filter: JobFilter
+    columns: tuple[str, ...]
+    order: tuple[str, ...] = ()
+
+
+class DescribeCluster(Question, frozen=True):
+    with_nodes: bool = True
+
+
+class AwaitEnd(Question, frozen=True):
+    """Answered with whether a job or a whole array has finished, once it has or after a while."""
+
+    job: int
+
+
+AnyQuestion = ListJobs | DescribeCluster | AwaitEnd
+
+
+class Query(Struct, frozen=True):
+    position: int  # The answer must reflect the log this far.
+    question: AnyQuestion
+    trace: str = ""
+
+
+class Page(Struct, frozen=True, omit_defaults=True):
+    number: int
+    last: bool
+    content: bytes = b""
+    error: str = ""
+
+
+Rows = list[list[Any]]
+
+
+class NodeRow(Record, frozen=True):
+    name: str
+    status: NodeStatus = NodeStatus.UP
+    reason: str = ""
+    reason_by: str = ""
+    reason_at: int = 0
+    responding: bool = False
+    host: Host | None = None
+    jobs: int = 0
+    completing: bool = False
+    cpus: int = 0
+    memory_mb: int = 0
+    gres: tuple[Gres, ...] = ()
+    gpu_indexes: tuple[int, ...] = ()
+    busy_at: int = 0
+
+
+class ClusterView(Record, frozen=True):
+    config: Config
+    nodes: list[NodeRow]
+    licenses_used: dict[str, int]

@@ -1,0 +1,190 @@
+"""What the scheduler is asked, by users through submit and by the other services."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from shoal_config.model import Record
+from shoal_messages.events import Host
+from shoal_messages.jobs import Exit, JobSpec, SignalScope
+from shoal_syntax.jobids import JobRef
+
+PATIENCE_S = 10  # From a request's first sending to its deadline.
+MEMORY_S = 120  # How long after the deadline its answer can still be had.
+
+
+class Caller(Record, frozen=True):
+    uid: int
+    name: str
+    groups: tuple[str, ...] = ()
+
+
+class Action(Struct, frozen=True, omit_defaults=True, tag=True):
+    pass
+
+
+class Submit(Action, frozen=True):
+    spec: JobSpec
+    array: str = ""
+    hold: bool = False
+    test_only: bool = False
+
+
+class Selection(Record, frozen=True):
+    """Jobs by id, or all unfinished jobs, narrowed by each filter that is given."""
+
+    refs: tuple[JobRef, ...] = ()
+    uids: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    qos: tuple[str, ...] = ()
+    wckeys: tuple[str, ...] = ()
+    reservations: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+
+
+class Cancel(Action, frozen=True):
+    jobs: Selection
+    at_once: bool = False  # KILL, without TERM's period of grace.
+
+
+class Signal(Action, frozen=True):
+    jobs: Selection
+    signal: int
+    scope: SignalScope
+
+
+class Hold(Action, frozen=True):
+    jobs: Selection
+    user_may_release: bool = False
+
+
+class Release(Action, frozen=True):
+    jobs: Selection
+
+
+class Requeue(Action, frozen=True):
+    jobs: Selection
+    hold: bool = False
+
+
+class Suspend(Action, frozen=True):
+    jobs: Selection
+
+
+class Resume(Action, frozen=True):
+    jobs: Selection
+
+
+class UpdateJobs(Action, frozen=True):
+    jobs: Selection
+    changes: dict[str, Any]  # New values for fields of JobSpec and Resources.
+    add_minutes: int = 0
+    throttle: int | None = None
+
+
+class NodeCommand(StrEnum):
+    DRAIN = "DRAIN"
+    DOWN = "DOWN"
+    RESUME = "RESUME"
+    UNDRAIN = "UNDRAIN"
+    IDLE = "IDLE"
+
+
+class UpdateNodes(Action, frozen=True):
+    nodes: str
+    command: NodeCommand | None = None
+    reason: str = ""
+    settings: dict[str, str] = {}  # slurm.conf's keys, in lower case.
+
+
+class UpdatePartition(Action, frozen=True):
+    name: str
+    settings: dict[str, str]
+
+
+class Reconfigure(Action, frozen=True):
+    pass
+
+
+class Ping(Action, frozen=True):
+    pass
+
+
+class SettleMail(Action, frozen=True):
+    id: int
+    error: str = ""
+
+
+AnyAction = (
+    Submit
+    | Cancel
+    | Signal
+    | Hold
+    | Release
+    | Requeue
+    | Suspend
+    | Resume
+    | UpdateJobs
+    | UpdateNodes
+    | UpdatePartition
+    | Reconfigure
+    | Ping
+    | SettleMail
+)
+
+
+class Request(Struct, frozen=True, tag=True):
+    id: str
+    deadline: float
+    caller: Caller
+    action: AnyAction
+    trace: str = ""
+
+
+class Fault(StrEnum):
+    TIME_LIMIT = "time_limit"
+    LAUNCH = "launch"  # The job's own fault: a file, a folder or an interpreter.
+    NODE = "node"  # The node's fault, before the script began: its prolog or its spool.
+    LOST = "lost"  # The supervisor died, and the job's end is unknown.
+
+
+class Progress(Record, frozen=True):
+    """All that a node knows of its part of an attempt. Each report replaces the one before."""
+
+    job: int
+    attempt: int
+    node: str
+    prepared: bool = False
+    ended_at: float = 0
+    fault: Fault | None = None
+    detail: str = ""
+    exit: Exit | None = None
+    epilog_error: str = ""
+    vacated: bool = False
+
+    @property
+    def key(self) -> tuple[int, int, str]:
+        return self.job, self.attempt, self.node
+
+
+class Register(Struct, frozen=True, tag=True):
+    """Opens a session, and asks for everything that the nodes should be running."""
+
+    session: str
+    nodes: str  # Empty for all of them, as on a one-host cluster.
+    host: Host
+    finished: list[Progress]  # Heard first, so that a restarted machine's results still count.
+
+
+class Report(Struct, frozen=True, tag=True):
+    """News from an agent. With no news, it is a heartbeat."""
+
+    session: str
+    progress: list[Progress]
+
+
+Inbound = Request | Register | Report

@@ -1,0 +1,1 @@
+"""Structured logs, and the trace context that messages carry."""

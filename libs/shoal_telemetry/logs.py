@@ -1,0 +1,36 @@
+import logging
+import sys
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger
+
+log: FilteringBoundLogger = structlog.get_logger()
+
+
+def configure_logs(service: str, level: str) -> None:
+    """JSON lines on stderr, or coloured text if that is a terminal."""
+    renderers: list[structlog.typing.Processor] = (
+        [structlog.dev.ConsoleRenderer()]
+        if sys.stderr.isatty()
+        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    )
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            _with_trace_id,
+            *renderers,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelName(level.upper())),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    structlog.contextvars.bind_contextvars(service=service)
+
+
+def _with_trace_id(_logger: object, _method: str, entry: EventDict) -> EventDict:
+    """Turns `trace=` a traceparent into the id that tracing tools search by."""
+    if traceparent := entry.pop("trace", ""):
+        entry["trace_id"] = traceparent.split("-")[1]
+    return entry

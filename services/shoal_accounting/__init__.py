@@ -1,0 +1,1 @@
+"""Accounting: it projects the log into Postgres, answers queries, and delivers mail."""

@@ -1,0 +1,141 @@
+"""Answers queries from Postgres, once it holds everything that was acknowledged before them."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, suppress
+from itertools import count
+
+import asyncpg
+import msgspec
+from nats.aio.msg import Msg
+
+from shoal_accounting import database
+from shoal_accounting.projector import Projector
+from shoal_accounting.sql import select_jobs
+from shoal_bus.connection import MAX_PAYLOAD, Bus
+from shoal_messages.queries import KEEPALIVE_S, AwaitEnd, DescribeCluster, ListJobs, Page, Query
+from shoal_messages.requests import PATIENCE_S
+from shoal_telemetry.logs import log
+
+_ROWS_PER_PAGE = 2500
+_PAGE_BYTES = MAX_PAYLOAD // 2
+_LONGEST_AWAIT_S = 60
+_CLUSTER = """
+    SELECT '{"config":' || config::text || ',"licenses_used":' || licenses::text || ',"nodes":'
+        || coalesce((SELECT json_agg(node)::text FROM shoal.nodes WHERE $1), '[]') || '}', position
+    FROM shoal.cluster, shoal.checkpoint
+"""
+
+_decode = msgspec.msgpack.Decoder(Query).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class _Behind(Exception):
+    pass
+
+
+class Answering:
+    def __init__(
+        self, bus: Bus, projector: Projector, pool: "asyncpg.Pool[asyncpg.Record]"
+    ) -> None:
+        self._bus, self._projector, self._pool = bus, projector, pool
+
+    async def answer(self, message: Msg) -> None:
+        numbers = count()
+
+        async def send(content: bytes = b"", last: bool = False, error: str = "") -> None:
+            await self._bus.send(message.reply, _encode(Page(next(numbers), last, content, error)))
+
+        async def keep_alive() -> None:
+            while True:
+                await asyncio.sleep(KEEPALIVE_S)
+                await send()
+
+        beating = asyncio.create_task(keep_alive())
+        try:
+            async with aclosing(self._pages(_decode(message.data))) as pages:
+                async for content, last in pages:
+                    await send(content, last)
+        except _Behind as error:
+            await send(error=str(error))
+        except database.UNAVAILABLE as error:
+            self._projector.doubt()
+            await send(error=f"Postgres: {error}")
+        except Exception as error:
+            log.exception("cannot answer a query")
+            await send(error=f"accounting cannot answer: {error}")
+        finally:
+            beating.cancel()
+
+    async def _pages(self, query: Query) -> AsyncGenerator[tuple[bytes, bool], None]:
+        await self._catch_up(query.position)
+        match question := query.question:
+            case AwaitEnd():
+                yield _encode(await self._await_end(question.job)), True
+            case DescribeCluster():
+                view, position = await self._pool.fetchrow(_CLUSTER, question.with_nodes) or (
+                    "",
+                    -1,
+                )
+                self._check(position, query)
+                data = view.encode()
+                for start in range(0, len(data), _PAGE_BYTES):
+                    yield data[start : start + _PAGE_BYTES], start + _PAGE_BYTES >= len(data)
+            case ListJobs():
+                async for page in self._list(question, query):
+                    yield page
+
+    async def _catch_up(self, position: int) -> None:
+        projector = self._projector
+        while projector.position < position or not projector.current:
+            try:
+                async with asyncio.timeout(PATIENCE_S / 2):  # Any progress renews the patience.
+                    await projector.advance()
+            except TimeoutError:
+                raise _Behind(projector.trouble or "accounting is behind the log") from None
+
+    def _check(self, position: int, query: Query) -> None:
+        """Postgres may have crashed and lost its last commits since the projector wrote them."""
+        if position < query.position:
+            self._projector.doubt()
+            raise _Behind("the projections are being rebuilt")
+
+    async def _await_end(self, job: int) -> bool:
+        projector = self._projector
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_AWAIT_S):
+                while not ((standing := projector.state.standing(job)) and standing.ended_at):
+                    await projector.advance()
+                return True
+        return False
+
+    async def _list(self, question: ListJobs, query: Query) -> AsyncIterator[tuple[bytes, bool]]:
+        sql, parameters = select_jobs(question, self._projector.state.config, int(time.time()))
+        async with self._pool.acquire() as connection:
+            self._check(await connection.fetchval("SELECT position FROM shoal.checkpoint"), query)
+            if question.filter.selection.refs and self._are_plain_jobs(question):
+                for page in _encoded(await connection.fetch(sql, *parameters), last=True):
+                    yield page
+                return
+            async with connection.transaction():
+                cursor, last = await connection.cursor(sql, *parameters), False
+                while not last:
+                    rows = await cursor.fetch(_ROWS_PER_PAGE)
+                    last = len(rows) < _ROWS_PER_PAGE
+                    for page in _encoded(rows, last):
+                        yield page
+
+    def _are_plain_jobs(self, question: ListJobs) -> bool:
+        """Then the answer is no longer than the question, and needs no cursor."""
+        arrays = self._projector.state.arrays
+        return not any(ref.id in arrays for ref in question.filter.selection.refs)
+
+
+def _encoded(rows: list[asyncpg.Record], last: bool) -> Iterator[tuple[bytes, bool]]:
+    data = _encode(list(map(tuple, rows))) if rows else b""
+    if len(data) <= _PAGE_BYTES or len(rows) == 1:
+        yield data, last
+    else:
+        yield from _encoded(rows[: len(rows) // 2], last=False)
+        yield from _encoded(rows[len(rows) // 2 :], last)

@@ -1,0 +1,43 @@
+"""Connections to Postgres."""
+
+from urllib.parse import urlsplit
+
+import asyncpg
+
+# Postgres is away, or someone has dropped what was built in it.
+UNAVAILABLE = (
+    OSError,
+    TimeoutError,
+    asyncpg.InterfaceError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.InvalidCatalogNameError,
+    asyncpg.InvalidSchemaNameError,
+    asyncpg.UndefinedTableError,
+    asyncpg.UndefinedObjectError,
+    asyncpg.InternalServerError,
+    asyncpg.NotNullViolationError,
+)
+
+SETTINGS = {
+    "application_name": "shoal",
+    "synchronous_commit": "off",  # A lost commit takes its checkpoint with it, and is redone.
+    "enable_seqscan": "off",  # The tables grow faster than their statistics are gathered.
+    "jit": "off",
+    "work_mem": "64MB",
+}
+
+
+async def connect(url: str) -> "asyncpg.Connection[asyncpg.Record]":
+    """Creates the database if it is missing."""
+    try:
+        return await asyncpg.connect(url, server_settings=SETTINGS, timeout=5)
+    except asyncpg.InvalidCatalogNameError:
+        name = urlsplit(url).path.removeprefix("/").replace('"', '""')
+        maintenance = await asyncpg.connect(url, database="postgres", timeout=5)
+        try:
+            await maintenance.execute(f'CREATE DATABASE "{name}"')
+        finally:
+            await maintenance.close()
+        return await asyncpg.connect(url, server_settings=SETTINGS, timeout=5)

@@ -1,0 +1,116 @@
+"""The state, as rows."""
+
+from collections import Counter
+from signal import strsignal
+
+import msgspec
+
+from shoal_messages.jobs import STATE_CODES, Exit, JobSpec, JobState, Reason
+from shoal_messages.queries import JobRow, Json, NodeRow, RunFacts
+from shoal_state import Job, Node, State
+from shoal_syntax.gres import GPU, Gres
+
+_LARGEST = 2**63 - 1
+_encode = msgspec.json.Encoder().encode
+
+
+def as_json(value: object) -> Json:
+    return Json(_encode(value).decode())
+
+
+def job_row(state: State, job: Job, spec_json: Json) -> JobRow:
+    spec, run, ending = job.spec, job.run, job.ending
+    terms = run.terms if run else job.terms[0]
+    size, shares = terms.size, run.shares if run else ()
+    exit_status = (run and run.exit) or Exit()
+    ended_at = int(ending.at) if ending else 0
+    facts = RunFacts(
+        size=size,
+        tasks=sum(share.tasks for share in shares) or size.tasks,
+        head=shares[0] if shares else None,
+        exit=run.exit if run else None,
+        detail=ending.detail if ending else "",
+    )
+    gpus = sum(gres.count for share in shares for gres in share.gres if gres.name == GPU)
+    return JobRow(
+        id=job.id,
+        attempt=job.attempt,
+        latest=not (job.requeued and job.finished),
+        array_id=job.array_id or job.id,
+        task=job.task,
+        tasks=str(job.tasks) if job.tasks else "",
+        throttle=state.arrays[job.array_id].throttle if job.array_id else 0,
+        uid=spec.user.uid,
+        gid=spec.user.gid,
+        username=spec.user.name,
+        name=spec.name,
+        partition=",".join(job.partitions),
+        account=spec.account,
+        state=STATE_CODES[job.state],
+        outcome=STATE_CODES[ending.outcome if ending else job.state],
+        reason=_reason(job, exit_status),
+        dependency=_dependency(job, spec) if job.unmet else "",
+        priority=job.priority,
+        minutes=terms.minutes,
+        submitted_at=int(job.submitted_at),
+        eligible_at=int(job.eligible_at),
+        started_at=int(run.started_at) if run else 0,
+        stopped_at=ended_at or (int(run.suspended_at) if run else 0),
+        ended_at=ended_at,
+        paused_s=int(run.paused_s) if run else 0,
+        nodes=len(shares) or size.nodes,
+        cpus=min(sum(share.cpus for share in shares) or size.cpus, _LARGEST),
+        memory_mb=min(
+            sum(share.memory_mb for share in shares) if run else size.memory_mb, _LARGEST
+        ),
+        head_cpus=shares[0].cpus if shares else 0,
+        gpus=gpus if run else min(size.gpus, _LARGEST),
+        nodelist=run.nodelist if run else "",
+        hosts=[share.node for share in shares],
+        exit_code=exit_status.code,
+        exit_signal=exit_status.signal,
+        cancelled_by=ending.cancelled_by if ending else None,
+        spec=spec_json,
+        facts=as_json(facts),
+    )
+
+
+def _reason(job: Job, exit_status: Exit) -> str:
+    if job.state is JobState.RUNNING and job.hold:
+        return job.hold.value
+    if job.reason is Reason.NON_ZERO_EXIT and exit_status.signal:
+        return f"RaisedSignal:{exit_status.signal}({strsignal(exit_status.signal)})".replace(
+            " ", "_"
+        )
+    return job.reason.value
+
+
+def _dependency(job: Job, spec: JobSpec) -> str:
+    conditions = spec.dependency.conditions
+    return spec.dependency.separator.join(
+        f"{conditions[index]}({'failed' if failed else 'unfulfilled'})"
+        for index, failed in (job.unmet or {}).items()
+    )
+
+
+def node_row(state: State, name: str, node: Node) -> NodeRow:
+    shares = node.shares.values()
+    gres: Counter[tuple[str, str]] = Counter()
+    for held in (gres for share in shares for gres in share.gres):
+        gres[held.name, held.model] += held.count
+    return NodeRow(
+        name=name,
+        status=node.status,
+        reason=node.reason,
+        reason_by=node.reason_by,
+        reason_at=int(node.reason_at),
+        responding=node.responding,
+        host=node.host,
+        jobs=len(shares),
+        completing=any(state.jobs[job].ending for job in node.shares),
+        cpus=sum(share.cpus for share in shares),
+        memory_mb=sum(share.memory_mb for share in shares),
+        gres=tuple(Gres(*kind, count) for kind, count in gres.items()),
+        gpu_indexes=tuple(sorted(index for share in shares for index in share.gpu_indexes)),
+        busy_at=int(node.busy_at),
+    )

@@ -1,0 +1,170 @@
+"""A question about jobs, as SQL. Values are always parameters, and names come from a fixed set."""
+
+from msgspec import Struct
+
+from shoal_accounting.schema import UNFINISHED
+from shoal_config.model import Config
+from shoal_messages.jobs import DEFAULT_QOS, STATE_CODES, JobSpec, Resources
+from shoal_messages.queries import JobFilter, JobRow, ListJobs
+from shoal_syntax.jobids import JobRef
+from shoal_syntax.tasks import TaskSet
+
+_UNFINISHED_CODES = {"PD", "R", "S", "CG"}
+_SORT_KEYS = (
+    {name: name for name in JobRow._fields if name not in ("spec", "facts")}
+    | {f"spec.{name}": f"(spec -> '{name}')::jsonb" for name in JobSpec.__struct_fields__}
+    | {
+        f"resources.{name}": f"(spec -> 'resources' -> '{name}')::jsonb"
+        for name in Resources.__struct_fields__
+    }
+    | {
+        "end": "coalesce(nullif(ended_at, 0), nullif(started_at, 0) + paused_s + 60 * minutes)",
+        "group": "spec -> 'user' ->> 'group'",
+        "memory": "(facts -> 'size' -> 'memory' ->> 'mb')::bigint",
+        "start": "coalesce(nullif(started_at, 0), nullif(eligible_at, 0), 1::bigint << 62)",
+    }
+)
+
+
+class Statement(Struct):
+    now: int
+    conditions: list[str] = []
+    parameters: list[object] = []
+
+    def bind(self, value: object, sql_type: str = "bigint") -> str:
+        self.parameters.append(value)
+        return f"${len(self.parameters)}::{sql_type}"
+
+    def one_of(self, expression: str, values: tuple[object, ...], sql_type: str = "text") -> None:
+        if values:
+            self.conditions.append(f"{expression} = ANY({self.bind(values, f'{sql_type}[]')})")
+
+    def overlaps(self, expression: str, values: tuple[str, ...]) -> None:
+        if values:
+            self.conditions.append(f"{expression} && {self.bind(values, 'text[]')}")
+
+    def within(self, expression: str, span: tuple[int, int] | None) -> None:
+        if span:
+            low, high = map(self.bind, span)
+            self.conditions.append(f"{expression} BETWEEN {low} AND {high}")
+
+    @property
+    def elapsed(self) -> str:
+        stopped = f"coalesce(nullif(stopped_at, 0), {self.bind(self.now)})"
+        return f"(CASE WHEN started_at > 0 THEN {stopped} - started_at - paused_s ELSE 0 END)"
+
+
+def select_jobs(question: ListJobs, config: Config, now: int) -> tuple[str, list[object]]:
+    if unknown := set(question.columns) - set(JobRow._fields):
+        raise ValueError(f"unknown columns: {sorted(unknown)}")
+    statement, wanted = Statement(now), question.filter
+    source = _by_id(statement, wanted.selection.refs) if wanted.selection.refs else "shoal.jobs"
+    if wanted.history:
+        _in_history(statement, wanted)
+    else:
+        _in_queue(statement, wanted, config)
+    _narrow(statement, wanted)
+    order = ", ".join(_sort_key(statement, key) for key in question.order)
+    where = " AND ".join(statement.conditions) or "true"
+    sql = f"SELECT {', '.join(question.columns)} FROM {source} WHERE {where}"
+    return f"{sql} ORDER BY {order}" if order else sql, statement.parameters
+
+
+def _sort_key(statement: Statement, key: str) -> str:
+    name = key.removeprefix("-")
+    if name in ("elapsed", "left"):
+        elapsed = statement.elapsed
+        expression = elapsed if name == "elapsed" else f"minutes * 60 - {elapsed}"
+    else:
+        expression = _SORT_KEYS[name]
+    return f"{expression} DESC NULLS LAST" if name != key else f"{expression} NULLS FIRST"
+
+
+def _by_id(statement: Statement, refs: tuple[JobRef, ...]) -> str:
+    """Sets of tasks come back whole: the asker cuts them down to those that were named."""
+    ids = statement.bind(sorted({ref.id for ref in refs}), "bigint[]")
+    spans = [(ref.id, span) for ref in refs if ref.tasks for span in TaskSet.parse(ref.tasks).spans]
+    if spans:
+        whole = statement.bind([ref.id for ref in refs if not ref.tasks], "bigint[]")
+        columns = zip(*((job, span[0], span[-1], span.step) for job, span in spans), strict=True)
+        named = ", ".join(statement.bind(column, "bigint[]") for column in columns)
+        statement.conditions.append(
+            f"""(id = ANY({whole}) OR array_id = ANY({whole}) OR tasks <> '' OR EXISTS (
+                SELECT FROM unnest({named}) AS named (job, first, last, step)
+                WHERE job = array_id AND task BETWEEN first AND last AND (task - first) % step = 0))"""
+        )
+    # OFFSET keeps the other conditions out, so that the search by id is always the one used.
+    return f"""(SELECT * FROM shoal.jobs
+        WHERE id = ANY({ids}) OR (array_id = ANY({ids}) AND array_id <> id) OFFSET 0) AS jobs"""
+
+
+def _in_queue(statement: Statement, wanted: JobFilter, config: Config) -> None:
+    codes = tuple(STATE_CODES[state] for state in wanted.selection.states)
+    if set(codes) <= _UNFINISHED_CODES:
+        statement.conditions.append(UNFINISHED)
+    else:
+        recently = statement.bind(statement.now - config.min_job_age_s)
+        statement.conditions.append(f"({UNFINISHED} OR (ended_at >= {recently} AND latest))")
+    statement.one_of("state", codes)
+    if viewer := wanted.visible_to:
+        hidden = [p.name for p in config.partitions if not p.shown_to(viewer.uid, viewer.groups)]
+        if hidden:
+            own, names = statement.bind(viewer.uid), statement.bind(hidden, "text[]")
+            statement.conditions.append(f"(uid = {own} OR partition <> ALL({names}))")
+
+
+def _in_history(statement: Statement, wanted: JobFilter) -> None:
+    if not wanted.all_attempts:
+        statement.conditions.append("latest")
+    codes = {STATE_CODES[state] for state in wanted.selection.states}
+    if not (wanted.since or wanted.until):
+        statement.one_of("outcome", tuple(codes))
+        return
+    since, until = statement.bind(wanted.since), statement.bind(wanted.until or 2**62)
+    statement.conditions += [f"(ended_at = 0 OR ended_at >= {since})", f"submitted_at <= {until}"]
+    # As in Slurm, a state matches if the job was in it at some time within the window.
+    was = {
+        "PD": f"(started_at = 0 OR started_at > {since})",
+        "R": f"started_at BETWEEN 1 AND {until}",
+        "S": "outcome = 'S'",
+    }
+    tests = [was[code] for code in sorted(codes & was.keys())]
+    if endings := sorted(codes - was.keys()):
+        tests.append(
+            f"(outcome = ANY({statement.bind(endings, 'text[]')}) AND ended_at <= {until})"
+        )
+    if not codes and not wanted.selection.refs:
+        tests.append(f"eligible_at BETWEEN 1 AND {until} OR ended_at > 0")
+    if tests:
+        statement.conditions.append(f"({' OR '.join(tests)})")
+
+
+def _narrow(statement: Statement, wanted: JobFilter) -> None:
+    chosen = wanted.selection
+    statement.one_of("uid", chosen.uids, "bigint")
+    statement.one_of("gid", wanted.gids, "bigint")
+    statement.one_of("name", chosen.names)
+    statement.one_of("account", chosen.accounts)
+    statement.one_of("reason", wanted.reasons)
+    statement.one_of(f"coalesce(spec ->> 'qos', '{DEFAULT_QOS}')", chosen.qos)
+    statement.one_of("spec ->> 'wckey'", chosen.wckeys)
+    statement.one_of("spec ->> 'reservation'", chosen.reservations)
+    statement.overlaps(
+        "string_to_array(partition, ',')::text[] COLLATE \"default\"", chosen.partitions
+    )
+    statement.overlaps("hosts", chosen.nodes)
+    statement.overlaps(
+        "ARRAY(SELECT json_array_elements(spec -> 'resources' -> 'licenses') ->> 'name')",
+        wanted.licenses,
+    )
+    statement.overlaps(
+        r"regexp_split_to_array(spec -> 'resources' ->> 'constraint', '[][&|(),*]')",
+        wanted.constraints,
+    )
+    statement.within("nodes", wanted.node_span)
+    statement.within("cpus", wanted.cpu_span)
+    statement.within("minutes", wanted.minutes_span)
+    if wanted.elapsed_span:
+        statement.within(statement.elapsed, wanted.elapsed_span)
+    if wanted.except_uid is not None:
+        statement.conditions.append(f"uid <> {statement.bind(wanted.except_uid)}")

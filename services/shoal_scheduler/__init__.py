@@ -1,0 +1,1 @@
+"""The scheduler: it makes every decision, and is the only writer of the log."""

@@ -1,0 +1,104 @@
+"""One turn of the scheduler: begin it, hand it what has arrived, and finish it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from shoal_config.model import Config
+from shoal_messages import events as e
+from shoal_messages import requests as r
+from shoal_messages.answers import Answer, Error, Refusal, Refused
+from shoal_scheduler.decisions import administering, controlling, reports, submitting, updating
+from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.waiting import Waiting
+from shoal_state import State, forget_old
+
+
+class Scheduler:
+    def __init__(self, state: State, host: str, read_config: Callable[[], Config]) -> None:
+        self.state = state
+        self._host, self._read_config = host, read_config
+        self._books = Books(state)
+        self._waiting = Waiting(self._books)
+        self._deciders: dict[type, Callable[[Books, r.Caller, Any], Answer]] = {
+            r.Submit: submitting.submit,
+            r.Cancel: controlling.cancel,
+            r.Signal: controlling.signal,
+            r.Hold: controlling.hold,
+            r.Release: controlling.release,
+            r.Requeue: controlling.requeue,
+            r.Suspend: controlling.suspend,
+            r.Resume: controlling.resume,
+            r.UpdateJobs: updating.update,
+            r.UpdateNodes: administering.update_nodes,
+            r.UpdatePartition: administering.update_partition,
+            r.Reconfigure: self._reconfigure,
+            r.SettleMail: _settle_mail,
+            r.Ping: lambda *_: Answer(host=host),
+        }
+
+    @property
+    def next_due(self) -> float | None:
+        """When a turn is needed even if nothing arrives."""
+        return self._waiting.next_due
+
+    def begin_turn(self, now: float) -> None:
+        self._books.now = now
+        forget_old(self.state, now)
+
+    def finish_turn(self) -> list[list[e.Event]]:
+        """The turn's events, in groups that must each be stored whole."""
+        self._waiting.advance()
+        groups, self._books.groups = self._books.groups, []
+        return [group for group in groups if group]
+
+    def take_office(self, config: Config) -> None:
+        self._books.begin()
+        self._books.emit(e.SchedulerStarted(self._host))
+        if config != self.state.loaded:
+            administering.configure(self._books, config)
+
+    def decide(self, request: r.Request) -> Answer:
+        books = self._books
+        if earlier := self.state.answers.get(request.id):
+            return earlier
+        if books.now > request.deadline:
+            certain = books.now < request.deadline + r.MEMORY_S
+            hint = "it changed nothing" if certain else "it may have taken effect earlier"
+            return Answer(refusals=(Refusal(Error.EXPIRED, f"the request came too late; {hint}"),))
+        is_mail = isinstance(request.action, r.SettleMail)
+        books.begin("accounting" if is_mail else f"user:{request.caller.uid}", request.trace)
+        try:
+            answer = self._deciders[type(request.action)](books, request.caller, request.action)
+        except Refused as refused:
+            answer = Answer(refusals=(refused.refusal,))
+        # A refusal is stored too: a copy of the request that is still on its way must not succeed.
+        if books.groups[-1] or answer.refusals:
+            books.emit(e.RequestAnswered(request.id, request.deadline, answer))
+        return answer
+
+    def register(self, names: list[str], host: e.Host) -> None:
+        self._books.begin(f"node:{host.name}")
+        reports.register(self._books, names, host)
+
+    def hear(self, news: r.Progress) -> None:
+        self._books.begin(f"node:{news.node}")
+        reports.hear(self._books, news)
+
+    def lose(self, names: list[str]) -> None:
+        self._books.begin()
+        reports.lose(self._books, names)
+
+    def _reconfigure(self, books: Books, caller: r.Caller, _action: r.Reconfigure) -> Answer:
+        controlling.require_admin(books, caller)
+        try:
+            config = self._read_config()
+        except ValueError as error:
+            raise Refused(Error.CONFIGURATION, str(error)) from None
+        administering.configure(books, config)
+        return Answer()
+
+
+def _settle_mail(books: Books, _caller: r.Caller, action: r.SettleMail) -> Answer:
+    if action.id in books.state.outbox:
+        books.emit(e.MailSettled(action.id, action.error))
+    return Answer()

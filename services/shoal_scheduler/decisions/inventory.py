@@ -1,0 +1,106 @@
+"""The configuration in the placement core's terms."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import or_
+
+from shoal_config.model import Config, NodeGroup
+from shoal_messages.answers import Error, Refused
+from shoal_messages.jobs import Share
+from shoal_placement import Hardware, Load, NodeSet, Pool, Slice
+from shoal_syntax import hostlist
+from shoal_syntax.gres import GPU, Gres
+
+
+class Inventory:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.groups = config.groups_by_node
+        self.names = sorted(
+            self.groups, key=lambda name: (self.groups[name].weight, hostlist.natural_order(name))
+        )
+        self.index = {name: index for index, name in enumerate(self.names)}
+        self._nodes_of: dict[NodeGroup, NodeSet] = defaultdict(int)
+        for name, group in self.groups.items():
+            self._nodes_of[group] |= 1 << self.index[name]
+        self.kinds = list({(g.name, g.model): 0 for group in self._nodes_of for g in group.gres})
+        hardware = {group: self._hardware(group) for group in self._nodes_of}
+        self.pool = Pool([hardware[self.groups[name]] for name in self.names], len(self.kinds))
+        self.idle = Load(self.pool)
+        self.partitions = {partition.name: partition for partition in config.partitions}
+        self.nodes_in = {each.name: self.named(each.nodes) for each in config.partitions}
+
+    def _hardware(self, group: NodeGroup) -> Hardware:
+        gres = self._row(group.gres)
+        return Hardware(
+            group.cpus, group.cpus_per_core, group.sockets, group.weight, group.memory_mb, gres
+        )
+
+    def _row(self, amounts: Sequence[Gres]) -> list[int]:
+        return [sum(g.count for g in amounts if (g.name, g.model) == kind) for kind in self.kinds]
+
+    def node_set(self, names: Iterable[str]) -> NodeSet:
+        return reduce(or_, (1 << self.index[name] for name in names), 0)
+
+    def named(self, nodelist: str) -> NodeSet:
+        try:
+            return self.node_set(hostlist.expand(nodelist))
+        except KeyError as error:
+            raise Refused(Error.NODE_NAME, f"there is no node {error.args[0]}") from None
+        except ValueError as error:
+            raise Refused(Error.NODE_NAME, str(error)) from None
+
+    def where(self, test: Callable[[NodeGroup], bool]) -> NodeSet:
+        return reduce(or_, (nodes for group, nodes in self._nodes_of.items() if test(group)), 0)
+
+    def groups_in(self, nodes: NodeSet) -> dict[NodeGroup, int]:
+        """Each kind of node in the set, and how many there are of it."""
+        within = {group: members & nodes for group, members in self._nodes_of.items()}
+        return {group: members.bit_count() for group, members in within.items() if members}
+
+    def to_slice(self, share: Share) -> Slice:
+        node, gres = self.index[share.node], self._row(share.gres)
+        return Slice(node, share.tasks, share.cpus, share.shared, share.memory_mb, gres)
+
+    def to_shares(
+        self, slices: list[Slice], held_on: Callable[[str], Iterable[Share]]
+    ) -> tuple[Share, ...]:
+        """In the order of the nodes' names, with GPUs that no share `held_on` the node has."""
+        shares = []
+        for part in slices:
+            name = self.names[part.node]
+            gres = tuple(Gres(*kind, n) for kind, n in zip(self.kinds, part.gres, strict=True) if n)
+            gpus = _free_gpus(self.groups[name], gres, held_on(name)) if gres else ()
+            shares.append(
+                Share(name, part.tasks, part.cpus, part.memory_mb, part.shared, gres, gpus)
+            )
+        if len(shares) > 1:
+            shares.sort(key=lambda share: hostlist.natural_order(share.node))
+        return tuple(shares)
+
+    def kinds_of(self, gres: Gres) -> int:
+        """The kinds that can meet a request, as a bit for each."""
+        return sum(
+            1 << index
+            for index, (name, model) in enumerate(self.kinds)
+            if name == gres.name and gres.model.lower() in ("", model.lower())
+        )
+
+
+def _gpu_models(group: NodeGroup) -> Iterator[str]:
+    """The model at each of a node's GPU indexes."""
+    return (gres.model for gres in group.gres if gres.name == GPU for _ in range(gres.count))
+
+
+def _free_gpus(
+    group: NodeGroup, given: Sequence[Gres], neighbours: Iterable[Share]
+) -> tuple[int, ...]:
+    taken = {index for share in neighbours for index in share.gpu_indexes}
+    wanted = {gres.model: gres.count for gres in given if gres.name == GPU}
+    chosen = []
+    for index, model in enumerate(_gpu_models(group)):
+        if index not in taken and wanted.get(model):
+            wanted[model] -= 1
+            chosen.append(index)
+    return tuple(chosen)

@@ -1,0 +1,95 @@
+"""Which agent speaks for which nodes, and the orders that each is owed. Never stored."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from shoal_messages import events as e
+from shoal_messages.orders import Orders
+from shoal_messages.requests import Progress
+from shoal_scheduler.decisions.assignments import affected, assignments
+from shoal_state import State
+
+_ASSIGNMENTS_PER_MESSAGE = 16
+
+
+class _Session(Struct):
+    nodes: set[str]
+    sent: int = 0
+
+
+class Sessions:
+    def __init__(self, state: State, now: float) -> None:
+        self._state = state
+        self._open: dict[str, _Session] = {}
+        self._of_node: dict[str, str] = {}
+        self._heard = dict.fromkeys(state.nodes, now)
+        self._owed: dict[str, Orders] = {}
+
+    def open(self, session: str, nodes: list[str], now: float) -> None:
+        for name in nodes:
+            if earlier := self._open.get(self._of_node.get(name, "")):
+                earlier.nodes.discard(name)
+                if not earlier.nodes:
+                    del self._open[self._of_node[name]]
+            self._of_node[name] = session
+        self._open[session] = _Session(set(nodes))
+        self.heard(session, [], now)
+        self._orders_for(session).complete = True
+
+    def knows(self, session: str) -> bool:
+        return session in self._open
+
+    def heard(self, session: str, progress: list[Progress], now: float) -> None:
+        """A heartbeat is answered too, so that the agent learns if it has missed orders."""
+        if progress:
+            vacated = [news.key for news in progress if news.vacated]
+            if vacated:
+                self._orders_for(session).forget += vacated
+        else:
+            self._heard.update(dict.fromkeys(self._open[session].nodes, now))
+            self._orders_for(session)
+
+    def silent(self, now: float) -> list[str]:
+        """The nodes to give up on. Their agents must register again."""
+        timeout_s, nodes = self._state.config.node_timeout_s, self._state.nodes
+        overdue = (name for name, at in self._heard.items() if 0 < timeout_s < now - at)
+        lost = [name for name in overdue if name in nodes and nodes[name].responding]
+        for name in lost:
+            self._open.pop(self._of_node.pop(name, ""), None)
+        return lost
+
+    def orders(self, events: Iterable[e.Event], position: int) -> Iterator[tuple[str, Orders]]:
+        """What to send once the turn's events are stored."""
+        state = self._state
+        jobs, signals = affected(state, events)
+        for session, orders in self._owed.items():
+            if orders.complete and session in self._open:
+                names = self._open[session].nodes & state.nodes.keys()
+                jobs += (state.jobs[job] for name in names for job in state.nodes[name].shares)
+        for job in {job.id: job for job in jobs}.values():
+            for assignment in assignments(state, job):
+                session = self._of_node.get(assignment.share.node, "")
+                self._orders_for(session).assignments.append(assignment)
+        for signal in signals:
+            self._orders_for(self._of_node.get(signal.key[2], "")).signals.append(signal)
+        owed, self._owed = self._owed, {}
+        for session in owed.keys() & self._open.keys():
+            for orders in _in_pieces(owed[session]):
+                orders.number, orders.position = self._open[session].sent, position
+                self._open[session].sent += 1
+                yield session, orders
+
+    def _orders_for(self, session: str) -> Orders:
+        if session not in self._owed:
+            self._owed[session] = Orders(number=0, position=0)
+        return self._owed[session]
+
+
+def _in_pieces(orders: Orders) -> Iterator[Orders]:
+    everything, size = orders.assignments, _ASSIGNMENTS_PER_MESSAGE
+    last = max(len(everything) - 1, 0) // size * size
+    for start in range(0, last, size):
+        yield Orders(0, 0, everything[start : start + size])
+    orders.assignments = everything[last:]
+    yield orders

@@ -1,0 +1,1 @@
+"""The commands: each is a table of options and a function."""

@@ -1,0 +1,228 @@
+from collections.abc import Iterator
+
+from shoal_config.model import NodeStatus
+from shoal_messages.queries import ClusterView
+from shoal_submit import filters, formats
+from shoal_submit.call import Call
+from shoal_submit.cluster import Cluster
+from shoal_submit.commands.squeue import with_environment
+from shoal_submit.failures import ERROR
+from shoal_submit.fields.model import Style, by_name
+from shoal_submit.fields.nodes import FIELDS, Line, Node, NodeField, Splits, nodes_of
+from shoal_submit.options import (
+    CLUSTERS,
+    HELP,
+    NO_FEDERATION,
+    NO_JSON,
+    VERBOSE,
+    Command,
+    Option,
+    Values,
+    harmless,
+    listed,
+)
+from shoal_syntax import hostlist
+from shoal_syntax.quantities import parse_choice, parse_list, parse_positive
+from shoal_syntax.text import printable
+
+_BY_NAME = by_name(FIELDS)
+_FORMATS = {  # The first whose options are all given.
+    ("list_reasons", "long"): "%20E %12U %19H %6t %N",
+    ("list_reasons",): "%20E %9u %19H %N",
+    ("summarize",): "%#P %.5a %.10l %.16F %N",
+    ("Node", "long"): "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+    ("Node",): "%#N %.6D %.#P %6t",
+    ("long",): "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %.11i %N",
+    (): "%#P %.5a %.10l %.6D %.6t %N",
+}
+_LEAST_AUTOMATIC_WIDTH = 9
+_STATE_WORDS = {
+    "alloc": "allocated",
+    "comp": "completing",
+    "drng": "draining",
+    "mix": "mixed",
+    "no_respond": "not_responding",
+    "unk": "unknown",
+} | {
+    word: word
+    for word in [
+        "allocated",
+        "blocked",
+        "cloud",
+        "completing",
+        "down",
+        "drain",
+        "drained",
+        "draining",
+        "fail",
+        "future",
+        "idle",
+        "inval",
+        "maint",
+        "mixed",
+        "not_responding",
+        "planned",
+        "power_down",
+        "power_up",
+        "powered_down",
+        "powering_down",
+        "powering_up",
+        "reboot",
+        "reserved",
+        "resv",
+        "unknown",
+    ]
+}
+
+StateTest = tuple[tuple[str, bool], ...]  # Words, each wanted or not, that must all hold.
+
+
+async def run(call: Call, cluster: Cluster, given: Values, _operands: list[str]) -> int:
+    values = with_environment(SINFO, call, given)
+    if values.get("helpformat"):
+        call.print(*(f"{' '.join(field.names):<28} {field.header}" for field in FIELDS))
+        return 0
+    if "Format" in values:
+        columns = formats.parse_names(values["Format"], _BY_NAME)
+    else:
+        default = next(
+            text for keys, text in _FORMATS.items() if all(key in values for key in keys)
+        )
+        columns = formats.parse_codes(values.get("format", default), _BY_NAME)
+    cluster_name = await cluster.confirm_name(values.get("clusters", ()))
+
+    async for _ in filters.rounds(call, values.get("iterate", 0)):
+        view, style = await cluster.view(), Style.of(call)
+        if "reservation" in values:
+            call.print("No reservations in the system")
+            continue
+        lines = _grouped(_each_node(call, view, style, values), columns, values)
+        _sort(lines, view, values.get("sort", "N" if "Node" in values else "#P,-t"))
+        table = [[printable(str(column.field.text(line))) for column in columns] for line in lines]
+        for index, column in enumerate(columns):
+            if column.widest:
+                column.width = max([_LEAST_AUTOMATIC_WIDTH, *(len(row[index]) for row in table)])
+        if "noheader" not in values:
+            call.print(*[style.banner()] * ("long" in values or "iterate" in values))
+            call.print(*[f"CLUSTER: {cluster_name}"] * bool(cluster_name))
+            table.insert(0, [column.field.header for column in columns])
+        call.print(*("".join(map(formats.Column.cell, columns, row)) for row in table))
+    return 0
+
+
+def _each_node(call: Call, view: ClusterView, style: Style, values: Values) -> Iterator[Line]:
+    """A line for each chosen node of each chosen partition, or an empty one if it has none."""
+    nodes, named = nodes_of(view), set(values.get("nodes", ()))
+    chosen = {
+        name: node
+        for name, node in nodes.items()
+        if _passes(node, values) and (not named or name in named)
+    }
+    for partition in view.config.partitions:
+        if "partitions" in values:
+            if partition.name not in values["partitions"]:
+                continue
+        elif "all" not in values and not partition.shown_to(call.user.uid, call.caller.groups):
+            continue
+        members = [chosen[name] for name in hostlist.expand(partition.nodes) if name in chosen]
+        yield from (Line(partition, [node], style) for node in members)
+        if not members:
+            yield Line(partition, [], style)
+
+
+def _passes(node: Node, values: Values) -> bool:
+    if ("dead" in values and node.now.responding) or (
+        "responding" in values and not node.now.responding
+    ):
+        return False
+    if tests := values.get("states"):
+        words = {node.base_state, node.state, *node.flags}
+        words |= {"allocated"} if node.now.jobs else set()
+        return any(all((word in words) == wanted for word, wanted in test) for test in tests)
+    return "list_reasons" not in values or node.now.status is not NodeStatus.UP
+
+
+def _grouped(
+    lines: Iterator[Line], columns: list[formats.Column[NodeField]], values: Values
+) -> list[Line]:
+    """Joins the lines that would look alike."""
+    splits = {Splits.BY_PARTITION, Splits.ALWAYS} | (
+        {Splits.IF_EXACT} if "exact" in values else set()
+    )
+    telling = [column.field for column in columns if column.field.splits in splits]
+    names_partitions = any(field.header == "PARTITION" for field in telling)
+    keeps_empty = names_partitions and not values.keys() & {"Node", "list_reasons"}
+    groups: dict[object, tuple[Line, dict[str, Node]]] = {}
+    for number, line in enumerate(lines):
+        if line.nodes or keeps_empty:
+            key = number if "Node" in values else tuple(field.key(line) for field in telling)
+            groups.setdefault(key, (line, {}))[1].update(
+                {node.now.name: node for node in line.nodes}
+            )
+    return [
+        first._replace(nodes=[nodes[name] for name in sorted(nodes, key=hostlist.natural_order)])
+        for first, nodes in groups.values()
+    ]
+
+
+def _sort(lines: list[Line], view: ClusterView, text: str) -> None:
+    positions = {partition.name: index for index, partition in enumerate(view.config.partitions)}
+    for item in reversed(parse_list(text)):
+        [(field, descending)] = formats.parse_sort(item, _BY_NAME)
+        as_configured = "#" in item and field.header == "PARTITION"
+        key = (lambda line: positions[line.partition.name]) if as_configured else field.key
+        lines.sort(key=key, reverse=descending)
+
+
+def _parse_states(text: str) -> tuple[StateTest, ...]:
+    return tuple(
+        tuple(
+            (_STATE_WORDS[parse_choice(word.lstrip("~"), _STATE_WORDS)], not word.startswith("~"))
+            for word in item.split("&")
+        )
+        for item in parse_list(text)
+    )
+
+
+SINFO = Command(
+    "sinfo",
+    "",
+    "List partitions and nodes.",
+    (
+        listed(
+            "-p --partition=NAMES", "only these partitions", to="partitions", env="SINFO_PARTITION"
+        ),
+        Option("-n --nodes=HOSTS", "only these nodes", filters.parse_hosts, repeats=True),
+        Option(
+            "-t --states=STATES",
+            "only nodes in these states; `&` joins and `~` negates",
+            _parse_states,
+            repeats=True,
+            complaint=ERROR + 'Bad state string: "{value}"',
+        ),
+        Option("-d --dead", "only nodes that do not respond"),
+        Option("-r --responding", "only nodes that respond"),
+        Option("-a --all", "include hidden partitions, and those closed to you", env="SINFO_ALL"),
+        Option("-N --Node", "a line for each node in each partition"),
+        Option("-e --exact", "join nodes only if their hardware is the same"),
+        Option("-s --summarize", "a line for each partition"),
+        Option("-l --long", "more fields"),
+        Option("-R --list-reasons", "why nodes are down or drained"),
+        Option("-T --reservation", "list reservations"),
+        Option("-o --format=FORMAT", "fields by code: `%P %.6D %N`", env="SINFO_FORMAT"),
+        Option("-O --Format=FIELDS", "fields by name: `NodeHost:10,GresUsed`"),
+        Option("--helpFormat --helpformat", "list the fields", to="helpformat"),
+        Option("-S --sort=FIELDS", "sort by these; `-` reverses", env="SINFO_SORT"),
+        Option("-h --noheader", "print no heading"),
+        Option("-i --iterate=SECONDS", "repeat until interrupted", parse_positive),
+        CLUSTERS,
+        HELP,
+        harmless("-F --future", "FUTURE nodes are always listed, as down"),
+        harmless("--hide", "it is the default"),
+        harmless("--noconvert", "sizes are always in megabytes"),
+        *NO_FEDERATION,
+        VERBOSE,
+        *NO_JSON,
+    ),
+    run,
+)

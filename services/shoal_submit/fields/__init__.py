@@ -1,0 +1,1 @@
+"""Output fields: one row each, in a table for each command."""

@@ -1,0 +1,84 @@
+"""Values that several commands' filters take: job ids, states, users and nodes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
+
+from shoal_messages.jobs import STATE_CODES
+from shoal_messages.queries import JobRow
+from shoal_messages.requests import Selection
+from shoal_submit import identity
+from shoal_submit.call import Call
+from shoal_submit.failures import error
+from shoal_submit.options import Values
+from shoal_syntax import hostlist
+from shoal_syntax.jobids import JobRef, parse_job_ref, split_job_refs
+from shoal_syntax.quantities import parse_list
+from shoal_syntax.tasks import TaskSet
+
+MAX_JOB_IDS = 200_000
+
+_STATES = {word: name for name, code in STATE_CODES.items() for word in (name, code)}
+
+
+def parse_refs(text: str) -> tuple[JobRef, ...]:
+    if len(words := split_job_refs(text)) > MAX_JOB_IDS:
+        raise ValueError(f"name at most {MAX_JOB_IDS:,} jobs at once")
+    return tuple(map(parse_job_ref, words))
+
+
+def parse_states(text: str) -> tuple[str, ...]:
+    words = parse_list(text.upper())
+    if "ALL" in words:
+        return tuple(STATE_CODES)
+    if unknown := [word for word in words if word not in _STATES]:
+        raise ValueError(f"{unknown[0]} is not a state such as PENDING (PD) or RUNNING (R)")
+    return tuple(_STATES[word] for word in words)
+
+
+def parse_hosts(text: str) -> tuple[str, ...]:
+    return tuple(hostlist.expand(text))
+
+
+def named_tasks(tasks: str, job: int, array: int, refs: Sequence[JobRef]) -> TaskSet | None:
+    """Of a row's waiting tasks, those that `refs` name one by one; None if they name the row."""
+    if not refs or any(ref.id in (job, array) and not ref.tasks for ref in refs):
+        return None
+    named = (TaskSet.parse(ref.tasks) for ref in refs if ref.id == array)
+    return TaskSet.parse(tasks) & TaskSet.union_of(span for each in named for span in each.spans)
+
+
+def named_part(job: JobRow, refs: Sequence[JobRef]) -> JobRow | None:
+    tasks = named_tasks(job.tasks, job.id, job.array_id, refs) if job.tasks else None
+    if tasks is None:
+        return job
+    if len(tasks) == 1:
+        return job._replace(task=tasks.first, tasks="")
+    return job._replace(tasks=str(tasks)) if tasks else None
+
+
+async def ids_of(names: Iterable[str], complaint: str, *, group: bool = False) -> tuple[int, ...]:
+    ids = []
+    for name in names:
+        try:
+            ids.append(await identity.id_of(name, group=group))
+        except KeyError:
+            raise error(f"{complaint}: {name}") from None
+    return tuple(ids)
+
+
+def selection_from(values: Values, uids: tuple[int, ...]) -> Selection:
+    """Options whose keys are Selection's fields fill them."""
+    return Selection(uids=uids, **{key: values[key] for key in values.keys() & _SELECTION_KEYS})
+
+
+_SELECTION_KEYS = set(Selection.__struct_fields__) - {"uids"}
+
+
+async def rounds(call: Call, seconds: int) -> AsyncIterator[None]:
+    """Once, or for --iterate every so many seconds until the caller goes."""
+    yield
+    while seconds:
+        call.print("")
+        call.checkpoint(patience_s=60)
+        await asyncio.sleep(seconds)
+        yield
