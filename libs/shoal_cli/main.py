@@ -30,7 +30,7 @@ Dir = Annotated[
         "--dir",
         metavar="DIR",
         envvar="SHOAL_DIR",
-        help="Where the cluster is kept.  [default: ~/.local/state/shoal, or /var/lib/shoal for root]",
+        help="The cluster's folder.  [default: ~/.local/state/shoal; for root, /var/lib/shoal]",
     ),
 ]
 IgnoredConf = Annotated[Path | None, typer.Option("--conf", hidden=True)]

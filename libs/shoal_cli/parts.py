@@ -63,9 +63,8 @@ def find_servers() -> Servers:
         return Servers(Path(nats), Path(initdb).resolve().parent)
     missing = [name for name, found in (("nats-server", nats), ("postgresql", initdb)) if not found]
     sudo = "" if os.geteuid() == 0 else "sudo "
-    raise CannotStart(
-        f"cannot find {' or '.join(missing)}; install with: {sudo}apt-get install {' '.join(missing)}"
-    )
+    install = f"{sudo}apt-get install {' '.join(missing)}"
+    raise CannotStart(f"cannot find {' or '.join(missing)}; install with: {install}")
 
 
 def nats_part(folder: Folder, servers: Servers, must_be_durable: bool) -> tuple[Part, str]:
@@ -94,7 +93,7 @@ def nats_part(folder: Folder, servers: Servers, must_be_durable: bool) -> tuple[
 
 
 def nats_is_listening(folder: Folder, pid: int) -> bool:
-    """By the server's own word: someone else's process on the port must not be given the password."""
+    """By the server's own word: another process on the port must not get the password."""
     return any(folder.logs.glob(f"*_{pid}.ports"))
 
 
@@ -120,7 +119,11 @@ def postgres_part(folder: Folder, servers: Servers, must_be_durable: bool) -> tu
     # By descriptor, since that account may not be able to enter the folders above.
     descriptor = os.open(folder.postgres, os.O_RDONLY)
     home = f"/proc/self/fd/{descriptor}"
-    options: dict[str, Any] = account | {"pass_fds": [descriptor], "env": {"LC_ALL": "C"}, "cwd": "/"}
+    options: dict[str, Any] = account | {
+        "pass_fds": [descriptor],
+        "env": {"LC_ALL": "C"},
+        "cwd": "/",
+    }
     data, draft = folder.postgres / "data", folder.postgres / "new"
     major = subprocess.run(
         [servers.postgres / "postgres", "-V"], capture_output=True, text=True, check=True

@@ -4,6 +4,7 @@ The record is not in Postgres, so rebuilding that sends nothing again.
 """
 
 import asyncio
+import os
 import secrets
 import time
 from contextlib import suppress
@@ -45,7 +46,7 @@ class Mailer:
             if not self._owed():
                 with suppress(TimeoutError):
                     async with asyncio.timeout(due and max(due - time.monotonic(), _FIRST_RETRY_S)):
-                        await projector.advance()
+                        await projector.advance(hurry=False)
                 continue
             # During a replay the outbox holds mail whose delivery is further on in the log.
             end = await Log(self._bus).end()
@@ -118,6 +119,10 @@ class Mailer:
 
     async def _by_program(self, _queued_at: float, queued: MailQueued) -> None:
         config, mail = self._projector.state.config, queued.mail
+        if not os.access(config.mail_program, os.X_OK):
+            raise OSError(
+                f"MailProg {config.mail_program} cannot be run, and SHOAL_SMTP_URL is unset"
+            )
         process = await asyncio.create_subprocess_exec(
             *(config.mail_program, "-s", mail.subject, mail.to),
             stdin=PIPE,

@@ -14,6 +14,8 @@ from shoal_telemetry.logs import log
 
 _HOLDER = "the Postgres projection"
 _RECONNECT_PAUSE_S = 0.1
+_REST_S = 0.05
+_BUSY_TURNS = 64
 
 
 class Projector:
@@ -25,9 +27,12 @@ class Projector:
         self.trouble = ""
         self._advanced = asyncio.Event()
         self._doubted = asyncio.Event()
+        self._wanted = asyncio.Event()
 
-    async def advance(self) -> None:
+    async def advance(self, *, hurry: bool = True) -> None:
         """Returns after the next write."""
+        if hurry:
+            self._wanted.set()
         await self._advanced.wait()
 
     def doubt(self) -> None:
@@ -74,6 +79,15 @@ class Projector:
                 if self._folded.position > self.position:
                     await connection.execute(schema.WRITE, *self._changed_rows())
                 self._reached(max(self._folded.position, self.position))
+                if len(batch) < _BUSY_TURNS:
+                    await self._rest()
+
+    async def _rest(self) -> None:
+        """Lets turns gather into one write for as long as nobody is waiting for them."""
+        self._wanted.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_REST_S):
+                await self._wanted.wait()
 
     @property
     def current(self) -> bool:

@@ -91,7 +91,8 @@ def _by_id(statement: Statement, refs: tuple[JobRef, ...]) -> str:
         statement.conditions.append(
             f"""(id = ANY({whole}) OR array_id = ANY({whole}) OR tasks <> '' OR EXISTS (
                 SELECT FROM unnest({named}) AS named (job, first, last, step)
-                WHERE job = array_id AND task BETWEEN first AND last AND (task - first) % step = 0))"""
+                WHERE job = array_id AND task BETWEEN first AND last
+                    AND (task - first) % step = 0))"""
         )
     # OFFSET keeps the other conditions out, so that the search by id is always the one used.
     return f"""(SELECT * FROM shoal.jobs

@@ -10,7 +10,6 @@ import select
 import signal
 import socket
 import sys
-import traceback
 from contextlib import suppress
 from typing import NoReturn
 
@@ -20,8 +19,9 @@ from shoal_agent.supervisor import supervise
 
 def main() -> None:
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        if number not in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)  # Jobs would inherit any that are ignored.
+        # A job would inherit an ignored signal, but exec resets a handled one.
+        harmless = number in (signal.SIGPIPE, signal.SIGXFSZ)
+        signal.signal(number, (lambda *_: None) if harmless else signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -52,7 +52,7 @@ def _become_supervisor(listener: int, agent: socket.socket) -> NoReturn:
         os.set_inheritable(listener, False)
         supervise(socket.socket(fileno=listener))
     except BaseException:
-        traceback.print_exc(file=sys.stderr)
+        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
         os._exit(1)
     os._exit(0)
 

@@ -29,6 +29,7 @@ from shoal_messages.orders import HEARTBEAT_S, Assignment, AttemptKey, Control, 
 from shoal_messages.requests import Fault, Progress, Register, Report
 from shoal_telemetry.logs import log
 
+_REPORT_PAUSE_S = 0.04
 _decode = msgspec.msgpack.Decoder(Orders).decode
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -229,7 +230,9 @@ class _Agent:
 
     def _queue(self, progress: Progress) -> None:
         if not self._unsent:
-            self._work.put_nowait("report")
+            # While there is plenty to launch, nothing is gained by freeing resources one by one.
+            pause_s = _REPORT_PAUSE_S if self._supervisors.has_work_in_hand else 0
+            asyncio.get_running_loop().call_later(pause_s, self._work.put_nowait, "report")
         self._unsent[progress.key] = progress
 
     async def _report(self) -> None:

@@ -1,12 +1,16 @@
-"""From fork to exec: becoming the user, opening the job's files as the user, and the script."""
+"""From fork to exec: becoming the user, opening the job's files as the user, and the script.
+
+Every page that Python touches between the two is copied, so as little as possible is done there.
+"""
 
 import os
 import resource
 import select
 import signal
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import struct
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from shoal_agent.wire import Script
@@ -15,6 +19,8 @@ from shoal_config.model import NodeRules
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _LOGIN_PATIENCE_S = 120
 _MARK = b"\0shoal-environment\0"
+_STDERR = [(int(socket.SOL_SOCKET), int(socket.SCM_RIGHTS), struct.pack("i", 2))]
+_CHANNEL_TYPE = int(socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
 _LIMITS = {
     name.removeprefix("RLIMIT_"): (number, *resource.getrlimit(number))
     for name, number in vars(resource).items()
@@ -30,7 +36,7 @@ class UserProcess:
     """A child that is about to run as the user. It hands back its stderr, or why it failed."""
 
     def __init__(self, body: Callable[[socket.socket], NoReturn]) -> None:
-        self._channel, theirs = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._channel, theirs = socket.socketpair(type=_CHANNEL_TYPE)
         self._stderr: int | None = None
         self._failure = ""
         self.pid = os.fork()
@@ -71,16 +77,25 @@ class UserProcess:
 
 
 def start_script(script: Script, path: bytes, rules: NodeRules) -> UserProcess:
+    environment, limits = script.environment | script.variables, _changed_limits(script.limits)
+
     def body(channel: socket.socket) -> NoReturn:
+        nonlocal environment
         _become_user(script)
         _open_files(script, append=script.append)
-        socket.send_fds(channel, [b""], [2])
-        environment = _environment(script)
+        channel.sendmsg([b""], _STDERR)
+        if script.login_environment:
+            environment = _login_environment(script) | environment
+        environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
         if rules.task_prolog:
             _apply_task_prolog(rules.task_prolog, environment)
-        with _explained("cannot run the script; check its #! line"):
-            _apply_limits(script.limits)
+        for number, limit in limits:
+            resource.setrlimit(number, limit)
+        try:
             os.execve(path, [path, *script.arguments], environment)
+        except OSError as error:
+            first_line = script.content[:200].partition(b"\n")[0]
+            raise _cannot("run the script, which starts", first_line, error) from None
 
     return UserProcess(body)
 
@@ -94,19 +109,13 @@ def start_task_epilog(script: Script, program: str) -> UserProcess:
     return UserProcess(body)
 
 
-@contextmanager
-def _explained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise _CannotStart(f"{what}: {error.strerror}") from None
+def _cannot(verb: str, subject: bytes, error: OSError) -> _CannotStart:
+    return _CannotStart(f"cannot {verb} {subject.decode(errors='replace')}: {error.strerror}")
 
 
 def _become_user(script: Script) -> None:
     account = script.account
     os.setsid()
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
-        signal.signal(number, signal.SIG_DFL)
     if os.geteuid() == 0:
         os.setgroups(account.groups)
         os.setgid(account.gid)
@@ -134,7 +143,7 @@ def _open_files(script: Script, append: bool) -> None:
 
 
 def _redirect(descriptor: int, path: bytes, flags: int) -> None:
-    with _explained(f"cannot open {path.decode(errors='backslashreplace')}"):
+    try:
         try:
             opened = os.open(path, flags | os.O_NOCTTY, 0o666)
         except FileNotFoundError:
@@ -142,16 +151,9 @@ def _redirect(descriptor: int, path: bytes, flags: int) -> None:
                 raise
             os.makedirs(os.path.dirname(path), exist_ok=True)
             opened = os.open(path, flags | os.O_NOCTTY, 0o666)
-        os.dup2(opened, descriptor)
-
-
-def _environment(script: Script) -> dict[bytes, bytes]:
-    environment = script.environment
-    if script.login_environment:
-        environment = _login_environment(script) | environment
-    environment |= script.variables
-    environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
-    return environment
+    except OSError as error:
+        raise _cannot("open", path, error) from None
+    os.dup2(opened, descriptor)
 
 
 def _login_environment(script: Script) -> dict[bytes, bytes]:
@@ -206,10 +208,12 @@ def _capture(
         return status, output.read()
 
 
-def _apply_limits(limits: dict[str, int]) -> None:
+def _changed_limits(limits: dict[str, int]) -> list[tuple[int, tuple[int, int]]]:
     """The submitter's soft limits, as far as the node's hard ones allow."""
+    changed = []
     for name, wanted in limits.items():
         number, soft, hard = _LIMITS[name]
         if wanted != soft:
             within = hard == resource.RLIM_INFINITY or 0 <= wanted <= hard
-            resource.setrlimit(number, (wanted if within else hard, hard))
+            changed.append((number, (wanted if within else hard, hard)))
+    return changed

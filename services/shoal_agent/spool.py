@@ -7,7 +7,6 @@ supervisors/NAME  a socket for each supervisor, by which a new agent finds it
 
 import fcntl
 import os
-import secrets
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def enter(folder: Path) -> str:
         Path(name).mkdir(exist_ok=True)
         Path(name).chmod(mode)
     if not (identity := Path("id")).exists():
-        identity.write_text(secrets.token_hex(8))
+        identity.write_text(os.urandom(8).hex())
     return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{identity.read_text()}"
 
 
@@ -49,8 +48,16 @@ def save(record: Record, *, first: bool) -> None:
     """Appends, so that a write that fails half way leaves the version before it."""
     flags = os.O_CREAT | os.O_EXCL if first else os.O_APPEND
     path = f"{_ATTEMPTS}/{_name(record.progress.key)}"
-    with open(os.open(path, os.O_WRONLY | flags, 0o600), "wb") as file:
-        file.write(frame(record))
+    _write(path, flags, 0o600, frame(record))
+
+
+def _write(path: str, flags: int, mode: int, content: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | flags, mode)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    finally:
+        os.close(descriptor)
 
 
 def records() -> list[Record]:
@@ -68,12 +75,11 @@ def records() -> list[Record]:
 
 
 def write_script(key: AttemptKey, content: bytes, uid: int, gid: int) -> bytes:
-    path = os.path.abspath(f"{_SCRIPTS}/{_name(key)}")
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o500), "wb") as file:
-        file.write(content)
-        if os.geteuid() == 0:
-            os.fchown(file.fileno(), uid, gid)
-    return os.fsencode(path)
+    path = f"{_SCRIPTS}/{_name(key)}"
+    _write(path, os.O_CREAT | os.O_EXCL, 0o500, content)
+    if os.geteuid() == 0:
+        os.chown(path, uid, gid)
+    return b"%s/%s" % (os.getcwdb(), path.encode())
 
 
 def forget(key: AttemptKey) -> None:

@@ -143,7 +143,6 @@ class _Attempt:
                         environment,
                         file_actions=[(os.POSIX_SPAWN_DUP2, output.fileno(), fd) for fd in (1, 2)],
                         setsid=True,
-                        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
                     )
                 except OSError as error:
                     return f"{kind} {program} cannot be run: {error.strerror}"

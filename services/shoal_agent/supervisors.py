@@ -18,6 +18,10 @@ from shoal_messages.orders import AttemptKey
 from shoal_messages.requests import Progress
 
 _KEPT_IDLE = 2
+# A burst of short jobs runs fastest on a few supervisors that stay warm, so only so many launches
+# are under way at once. One is over when its job ends, or has run long enough to look like staying.
+_LAUNCHES_AT_ONCE = 2 * len(os.sched_getaffinity(0))
+_LAUNCH_S = 0.01
 _decode = msgspec.msgpack.Decoder(Progress).decode
 
 
@@ -27,6 +31,7 @@ class Supervisor(asyncio.Protocol):
         self._buffer = bytearray()
         self.key: AttemptKey | None = None
         self.heard_from = asyncio.Event()
+        self._launching: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -34,6 +39,15 @@ class Supervisor(asyncio.Protocol):
     def send(self, instruction: Instruction) -> None:
         if not self._transport.is_closing():
             self._transport.write(frame(instruction))
+
+    def begin_launch(self) -> None:
+        self._launching = asyncio.get_running_loop().call_later(_LAUNCH_S, self._end_launch)
+
+    def _end_launch(self) -> None:
+        if self._launching:
+            self._launching.cancel()
+            self._launching = None
+            self._pool.launches.release()
 
     def dismiss(self) -> None:
         self._transport.close()
@@ -44,6 +58,7 @@ class Supervisor(asyncio.Protocol):
             self.key = None if progress.vacated else progress.key
             if progress.vacated:
                 self._pool.idle[self] = None
+                self._end_launch()
             self._pool.on_progress(progress, self)
             self.heard_from.set()
 
@@ -66,6 +81,8 @@ class Supervisors:
         self.on_progress, self.on_lost = on_progress, on_lost
         self.idle: dict[Supervisor, None] = {}  # The most recently used is last.
         self.closing = False
+        self.launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
+        self.backlog = 0  # Launches that are waiting their turn.
         self._to_launcher, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._launcher = subprocess.Popen(
@@ -89,8 +106,22 @@ class Supervisors:
             await supervisor.heard_from.wait()
 
     async def take(self) -> Supervisor:
-        if self.idle:
-            return self.idle.popitem()[0]
+        self.backlog += 1
+        await self.launches.acquire()
+        self.backlog -= 1
+        try:
+            supervisor = self.idle.popitem()[0] if self.idle else await self._make()
+        except OSError:
+            self.launches.release()
+            raise
+        supervisor.begin_launch()
+        return supervisor
+
+    @property
+    def has_work_in_hand(self) -> bool:
+        return self.backlog > 8 * _LAUNCHES_AT_ONCE
+
+    async def _make(self) -> Supervisor:
         if self._launcher.poll() is not None:
             raise RuntimeError("the launcher has died")
         # The socket exists before its supervisor does, so a new agent can never miss one.

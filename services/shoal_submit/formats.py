@@ -27,8 +27,10 @@ class Column(Struct, Generic[F]):
     widest: bool = False  # `%#P`: as wide as the longest value.
 
     def cell(self, text: str) -> str:
+        return self.overflowing_cell(text[: self.width] if self.width > 0 else text)
+
+    def overflowing_cell(self, text: str) -> str:
         if width := self.width:
-            text = text[:width] if width > 0 else text
             text = text.rjust(abs(width)) if self.right else text.ljust(abs(width))
         return f"{self.prefix}{text}{self.suffix}"
 

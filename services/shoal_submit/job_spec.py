@@ -24,7 +24,8 @@ _BAD_GRES = "Invalid generic resource (gres) specification"
 # What a job or a step sets for itself, and so must not pass on to a job that it submits.
 _SET_BY_A_JOB = re.compile(
     rb"""SLURMD_\w+ | PMIX?_(RANK|SIZE|FD|JOBID|NAMESPACE|SERVER_\w+)
-      | SLURM_( (ARRAY|JOB|STEP|SUBMIT|TOPOLOGY|SRUN|PTY|HET|MEM_PER|CPU_BIND|NTASKS|GPUS|TRES)(_\w+)?
+      | SLURM_( (ARRAY|JOB|STEP|SUBMIT|TOPOLOGY|SRUN|PTY|HET|MEM_PER|CPU_BIND|NTASKS|GPUS|TRES)
+                (_\w+)?
               | CLUSTER_NAME | CPUS_(ON_NODE|PER_GPU|PER_TASK) | DISTRIBUTION | EXPORT_ENV | GTIDS
               | JOBID | LAUNCH_NODE_IPADDR | LOCALID | NNODES | NODEID | NODELIST | NPROCS
               | OVERCOMMIT | PRIO_PROCESS | PROCID | RESTART_COUNT | SCRIPT_CONTEXT | STEPID

@@ -62,7 +62,7 @@ async def pages(
     *,
     each_task: bool = False,
 ) -> AsyncIterator[Page]:
-    """The columns that getters with these `needs` will use. `each_task` spells out waiting tasks."""
+    """The columns that getters with these `needs` will use. `each_task` spells out arrays."""
     needs, refs = set(needs), wanted.selection.refs
     cuts_tasks = each_task or any(ref.tasks for ref in refs)
     needs |= {*(_TASK_COLUMNS if cuts_tasks else ()), *(["spec"] if "submit_line" in needs else ())}

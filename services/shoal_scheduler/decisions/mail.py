@@ -67,7 +67,8 @@ def _summarised(books: Books, job: Job) -> Array | None:
 
 def _run_time(books: Books, job: Job) -> str:
     end = job.ending.at if job.ending else books.now
-    return f"Run time {padded(int(max(end - job.run.started_at - job.run.paused_s, 0)) if job.run else 0)}"
+    ran_s = max(end - job.run.started_at - job.run.paused_s, 0) if job.run else 0
+    return f"Run time {padded(int(ran_s))}"
 
 
 def _send(books: Books, job: Job, occasion: MailType, news: str) -> None:

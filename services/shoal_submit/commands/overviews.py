@@ -1,6 +1,6 @@
 """sq, sfree and sshow: the friendlier views that sites add."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from shoal_submit import filters, listing
 from shoal_submit.call import Call
@@ -30,9 +30,10 @@ def _print_table(
 ) -> None:
     """Aligned columns. On a terminal, the column `state` is coloured by its value."""
     coloured = call.stdout_is_terminal and not call.variable("NO_COLOR")
-    paint: Callable[[str, str], str] = lambda text, code: (
-        f"\033[{code}m{text}\033[0m" if coloured else text
-    )  # noqa: E731
+
+    def paint(text: str, code: str) -> str:
+        return f"\033[{code}m{text}\033[0m" if coloured else text
+
     widths = [max(map(len, column)) for column in zip(*filter(None, [heading, *rows]), strict=True)]
     if heading:
         call.print(paint("  ".join(map(str.ljust, heading, widths)).rstrip(), _BOLD))

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from shoal_messages.answers import Error
@@ -33,6 +35,7 @@ _FORMATS = {
     "": "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R",
 }
 _DEFAULT_SORT = "P,t,-p"
+_NEVER_CUT = ("%l", "%L", "%M", "%N", "%R")
 
 
 async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) -> int:
@@ -121,7 +124,7 @@ async def _print_jobs(
     each_task: bool,
 ) -> None:
     """The heading waits for the answer, so that a failed query never looks like an empty queue."""
-    cells = [(column.field.text, column.cell) for column in columns]
+    cells = [(column.field.text, _padding(column)) for column in columns]
     needs = [name for getter, _ in cells for name in getter.needs]
     found = False
     async for page in listing.pages(cluster, wanted, needs, order, style, each_task=each_task):
@@ -131,6 +134,13 @@ async def _print_jobs(
     if not found:
         await _check_lone_id(cluster, wanted.selection)
         call.print(*heading)
+
+
+def _padding(column: formats.Column[Field]) -> Callable[[str], str]:
+    """As in Slurm, a right-justified length of time or list of nodes is never cut."""
+    if not column.right or column.field.names[0] not in _NEVER_CUT:
+        return column.cell
+    return lambda text: column.cell(text) if text[:1] == "(" else column.overflowing_cell(text)
 
 
 async def _check_lone_id(cluster: Cluster, selection: Selection) -> None:

@@ -254,19 +254,26 @@ FIELDS = (
     ),
     Field("tres-per-task", "TRES_PER_TASK", lambda spec: texts.per_task(spec) or "N/A"),
     *_absent(
-        "AssocID=ASSOC_ID BoardsPerNode=BOARDS_PER_NODE NTPerBoard=NTASKS_PER_BOARD ReqSwitch=REQ_SWITCH SPerBoard=SOCKETS_PER_BOARD Wait4Switch=WAIT4SWITCH",
+        """AssocID=ASSOC_ID BoardsPerNode=BOARDS_PER_NODE NTPerBoard=NTASKS_PER_BOARD
+        ReqSwitch=REQ_SWITCH SPerBoard=SOCKETS_PER_BOARD Wait4Switch=WAIT4SWITCH""",
         "0",
     ),
     *_absent(
-        "BurstBuffer=BURST_BUFFER BurstBufferState=BURST_BUFFER_STATE ClusterFeature=CLUSTER_FEATURES Container=CONTAINER ContainerID=CONTAINERID ContainerType=CONTAINERTYPE MCSLabel=MCSLABEL Network=NETWORK",
+        """BurstBuffer=BURST_BUFFER BurstBufferState=BURST_BUFFER_STATE
+        ClusterFeature=CLUSTER_FEATURES Container=CONTAINER ContainerID=CONTAINERID
+        ContainerType=CONTAINERTYPE MCSLabel=MCSLABEL Network=NETWORK""",
         NULL,
     ),
     *_absent(
-        "HetJobID=HET_JOB_ID HetJobIDSet=HET_JOB_ID_SET HetJobOffset=HET_JOB_OFFSET PreemptTime=PREEMPT_TIME Reboot=REBOOT ResizeTime=RESIZE_TIME SegmentSize=SEGMENT_SIZE tres-bind=TRES_BIND tres-freq=TRES_FREQ",
+        """HetJobID=HET_JOB_ID HetJobIDSet=HET_JOB_ID_SET HetJobOffset=HET_JOB_OFFSET
+        PreemptTime=PREEMPT_TIME Reboot=REBOOT ResizeTime=RESIZE_TIME
+        SegmentSize=SEGMENT_SIZE tres-bind=TRES_BIND tres-freq=TRES_FREQ""",
         "N/A",
     ),
     *_absent(
-        "Origin=ORIGIN OriginRaw=ORIGIN_RAW SiblingsActive=ACTIVE_SIBLINGS SiblingsActiveRaw=ACTIVE_SIBLINGS_RAW SiblingsViable=VIABLE_SIBLINGS SiblingsViableRaw=VIABLE_SIBLINGS_RAW",
+        """Origin=ORIGIN OriginRaw=ORIGIN_RAW SiblingsActive=ACTIVE_SIBLINGS
+        SiblingsActiveRaw=ACTIVE_SIBLINGS_RAW SiblingsViable=VIABLE_SIBLINGS
+        SiblingsViableRaw=VIABLE_SIBLINGS_RAW""",
         "NA",
     ),
 )

@@ -30,7 +30,8 @@ def job_record(job: JobRow, submit_line: str, style: Style) -> list[str]:
         f"UserId={user.name}({user.uid}) GroupId={user.group}({user.gid}) MCS_label=N/A",
         f"Priority={job.priority} Nice={spec.nice} Account={job.account or NULL} "
         + " ".join([f"QOS={spec.qos or DEFAULT_QOS}", *_optional(WCKey=spec.wckey)]),
-        f"JobState={STATE_NAMES[job.state]} Reason={job.reason} Dependency={job.dependency or NULL}",
+        f"JobState={STATE_NAMES[job.state]} Reason={job.reason} "
+        f"Dependency={job.dependency or NULL}",
         f"Requeue={int(bool(spec.requeue))} Restarts={job.attempt} BatchFlag=1 Reboot=0 "
         f"ExitCode={job.exit_code}:{job.exit_signal}",
         *_times(job, spec, style),
@@ -120,6 +121,7 @@ def node_record(node: Node, partitions: list[str], style: Style) -> list[str]:
         parts = texts.tres(cpus, memory_mb, 1, gpus, style) if cpus else []
         return ",".join(part for part in parts if not part.startswith(without))
 
+    allocated = tres(now.cpus, now.memory_mb, len(now.gpu_indexes), without=("node", "billing"))
     reason = f"{now.reason} [{now.reason_by}@{style.moment(now.reason_at)}]" if now.reason else ""
     return [
         " ".join(
@@ -129,22 +131,25 @@ def node_record(node: Node, partitions: list[str], style: Style) -> list[str]:
                 f"CoresPerSocket={built.cores_per_socket}",
             ]
         ),
-        f"CPUAlloc={built.cpus - node.free_cpus} CPUEfctv={built.cpus} CPUTot={built.cpus} CPULoad=N/A",
+        f"CPUAlloc={built.cpus - node.free_cpus} CPUEfctv={built.cpus} CPUTot={built.cpus} "
+        "CPULoad=N/A",
         f"AvailableFeatures={features}",
         f"ActiveFeatures={features}",
         f"Gres={','.join(map(str, built.gres)) or NULL}",
         f"NodeAddr={host.name if host else now.name} NodeHostName={now.name} Port=0 "
         f"Version={host.version if host else NULL}",
         *_optional(OS=host and host.system),
-        f"RealMemory={built.memory_mb} AllocMem={now.memory_mb} FreeMem=N/A Sockets={built.sockets} Boards=1",
+        f"RealMemory={built.memory_mb} AllocMem={now.memory_mb} FreeMem=N/A "
+        f"Sockets={built.sockets} Boards=1",
         f"State={node.complete_state.upper()} ThreadsPerCore={built.threads_per_core} "
         f"TmpDisk={built.tmp_disk_mb} Weight={built.weight} Owner=N/A MCS_label=N/A",
         *_optional(Partitions=",".join(partitions)),
         f"BootTime={style.moment(host.booted_at if host else 0, 'None')} "
         f"SlurmdStartTime={style.moment(host.agent_started_at if host else 0, 'None')}",
-        f"LastBusyTime={style.moment(now.busy_at, 'Unknown')} ResumeAfterTime=None SuspendTime=INFINITE",
+        f"LastBusyTime={style.moment(now.busy_at, 'Unknown')} "
+        "ResumeAfterTime=None SuspendTime=INFINITE",
         f"CfgTRES={tres(built.cpus, built.memory_mb, built.gpus, without=('node',))}",
-        f"AllocTRES={tres(now.cpus, now.memory_mb, len(now.gpu_indexes), without=('node', 'billing'))}",
+        f"AllocTRES={allocated}",
         "CurrentWatts=0 AveWatts=0",
         *_optional(Reason=reason, Comment=built.comment),
     ]
