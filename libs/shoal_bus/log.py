@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
-from typing import NamedTuple
 
 import msgspec
 from nats.aio.msg import Msg
@@ -12,7 +11,7 @@ from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from shoal_bus.connection import MAX_PAYLOAD, RETRY_PAUSE_S, TRANSIENT, Bus, Fatal
-from shoal_messages.events import FORMAT_VERSION, Event, Turn
+from shoal_messages.events import FORMAT_VERSION, Checkpoint, Event, Turn
 
 STREAM = "LOG"
 SUBJECT = "shoal.log"
@@ -23,16 +22,6 @@ _PULL = {"batch": 256, "max_bytes": 2 * MAX_PAYLOAD, "expires": 5 * 10**9}
 _PULL_PATIENCE_S = 7
 _decode = msgspec.json.Decoder(Turn).decode
 _encode = msgspec.json.Encoder().encode
-
-
-class Checkpoint(NamedTuple):
-    """A place in the log, and the digest of the message there, which covers all before it."""
-
-    position: int = 0
-    digest: str = ""
-
-    def after(self, message: bytes) -> "Checkpoint":
-        return Checkpoint(self.position + 1, sha256(message).hexdigest())
 
 
 class Diverged(Fatal):
@@ -110,7 +99,7 @@ class Log:
             await self.verify(last, "the scheduler")
             if await self._read(last.position + 1) != message:
                 raise Superseded(f"another scheduler wrote position {last.position + 1} of the log")
-        return last.after(message)
+        return _after(last, message)
 
     async def _read(self, position: int) -> bytes:
         async def get() -> bytes:
@@ -131,7 +120,7 @@ class Log:
                     batch = []
                     for message in messages:
                         turn = _checked(message, seen)
-                        seen = seen.after(message)
+                        seen = _after(seen, message)
                         batch.append((seen, turn))
                     yield batch
             except TRANSIENT as error:
@@ -183,6 +172,10 @@ async def create_stream(bus: Bus, name: str, subject: str, **options: bool) -> N
             await js.add_stream(name=name, subjects=[subject], **options)  # type: ignore[arg-type]
 
     await bus.persist(create)
+
+
+def _after(last: Checkpoint, message: bytes) -> Checkpoint:
+    return Checkpoint(last.position + 1, sha256(message).hexdigest())
 
 
 def _status(reply: Msg) -> str:

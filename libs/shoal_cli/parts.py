@@ -116,7 +116,7 @@ def postgres_part(folder: Folder, servers: Servers, must_be_durable: bool) -> tu
             raise CannotStart("root needs an account for Postgres: useradd -r postgres") from None
         account = {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": []}
         os.chown(folder.postgres, entry.pw_uid, entry.pw_gid)
-    # By descriptor, since that account may not be able to enter the folders above.
+    # By descriptor, as that account may not be able to enter the folders above.
     descriptor = os.open(folder.postgres, os.O_RDONLY)
     home = f"/proc/self/fd/{descriptor}"
     options: dict[str, Any] = account | {
@@ -145,7 +145,7 @@ def postgres_part(folder: Folder, servers: Servers, must_be_durable: bool) -> tu
     argv = [str(servers.postgres / "postgres"), "-D", f"{home}/data", "-k", home]
     argv += (f"--{setting}" for setting in _POSTGRES_SETTINGS)
     part = Part("postgres", argv, options, signal.SIGINT, prepare)
-    return part, f"postgresql://shoal@/postgres?port=5432&host={quote(str(folder.postgres))}"
+    return part, f"postgresql://shoal@/shoal?port=5432&host={quote(str(folder.postgres))}"
 
 
 def service_parts(

@@ -16,7 +16,7 @@ _PAIR = re.compile(
     r"""\s*(?P<key>\w+)\s*=
         (?: (?=\s+\w+\s*=)                          # An empty value, and then the next key.
           | \s*(?: ["\u201c](?P<quoted>[^"\u201d]*)["\u201d]
-                 | (?P<bare>(?:,\s+(?!\w+\s*=)|[^\s"\u201c])*+) )  # A list may have blanks.
+                 | (?P<bare>(?:,\s+(?!\w+\s*=)|[^\s"\u201c])*) )  # A list may have blanks.
         )(?=\s|$)""",
     re.VERBOSE,
 )

@@ -1,5 +1,7 @@
 """The log's contents: a public format, in JSON. Tags are stored, so never rename one."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from shoal_config.model import Config, NodeGroup, NodeStatus, Partition, Record
@@ -16,6 +18,13 @@ from shoal_messages.jobs import (
 )
 
 FORMAT_VERSION = 1
+
+
+class Checkpoint(NamedTuple):
+    """A place in the log, and the digest of the message there, which covers all before it."""
+
+    position: int = 0
+    digest: str = ""
 
 
 class Host(Record, frozen=True):

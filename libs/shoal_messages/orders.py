@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from shoal_config.model import NodeRules, Record
+from shoal_messages.events import Checkpoint
 from shoal_messages.jobs import JobSpec, JobState, Share, SignalScope, Sizing
 
 HEARTBEAT_S = 10
@@ -64,8 +65,9 @@ class Orders(Struct, omit_defaults=True):
     """Numbered within a session, so that an agent notices a gap and registers again."""
 
     number: int
-    position: int  # How far the log had got.
+    checkpoint: Checkpoint = Checkpoint()  # How far the log had got.
     assignments: list[Assignment] = []
     signals: list[SignalOrder] = []
     forget: list[AttemptKey] = []  # Their end is in the log.
     complete: bool = False  # By now the session has been told of all that it should be running.
+    diverged: str = ""  # The agent's earlier orders came from another log, so it must stop.

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from shoal_config.model import Record
-from shoal_messages.events import Host
+from shoal_messages.events import Checkpoint, Host
 from shoal_messages.jobs import Exit, JobSpec, SignalScope
 from shoal_syntax.jobids import JobRef
 
@@ -177,6 +177,7 @@ class Register(Struct, frozen=True, tag=True):
     session: str
     nodes: str  # Empty for all of them, as on a one-host cluster.
     host: Host
+    seen: Checkpoint  # The furthest that the agent's orders have come from.
     finished: list[Progress]  # Heard first, so that a restarted machine's results still count.
 
 

@@ -60,7 +60,7 @@ def parse_dependency(text: str) -> Dependency:
         return Dependency()
     if "," in text and "?" in text:
         raise ValueError("use ',' (all must hold) or '?' (any may hold), not both")
-    if text.count(":") + text.count(",") + text.count("?") > 2 * MAX_CONDITIONS:
+    if len(re.findall("[:,?][0-9]", text)) > MAX_CONDITIONS:
         raise ValueError(f"a job may have at most {MAX_CONDITIONS:,} dependencies")
     return Dependency(tuple(dict.fromkeys(_conditions(text))), any_one="?" in text)
 

@@ -8,7 +8,7 @@ from math import prod
 MAX_HOSTS = 262_144
 MAX_NAME_LENGTH = 255
 
-_ITEM = re.compile(r"(?:[^\s,\[\]]++|\[[^\[\]]*+\])++")
+_ITEM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[([^\]]*)\]")
 _SPAN = re.compile(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*")
 _DIGITS = re.compile(r"([0-9]+)")

@@ -8,7 +8,7 @@ from shoal_syntax.quantities import MAX_COUNT
 from shoal_syntax.tasks import parse_array
 
 _ID = re.compile(r"([0-9]{1,10})(?:_(?:\*|([0-9]+|\[[^\]]+\])))?(?:\.(\w+))?", re.ASCII)
-_ITEM = re.compile(r"(?:\[[^\[\]]*+\]|[^,\s])++")
+_ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,\s])+")
 
 
 class JobRef(Struct, frozen=True, omit_defaults=True):

@@ -16,7 +16,7 @@ _INDENTED_DIRECTIVE = re.compile(rb"[ \t]+#SBATCH\s")
 # Typeset quotes count as quotes, and \s takes in the no-break spaces of pasted text.
 _PIECE = re.compile(
     r"""(?P<blank>\s+) | (?P<comment>\#.*) | \\(?P<escaped>.?)
-      | "(?P<double>(?:\\.|[^"\\])*+)" | '(?P<single>[^']*)'
+      | "(?P<double>(?:\\.|[^"\\])*)" | '(?P<single>[^']*)'
       | \u201c(?P<curly>[^\u201d]*)\u201d | \u2018(?P<curly_single>[^\u2019]*)\u2019
       | (?P<plain>[^\s\#\\"'\u201c\u2018]+)""",
     re.VERBOSE,
@@ -29,11 +29,11 @@ class Directives(Struct):
 
 
 def as_typed(script: bytes) -> bytes:
-    """Without a byte order mark or Windows line ends. A script whose first line ends cleanly
-    keeps its later carriage returns: they may be data."""
+    """Without a byte order mark or another system's line ends. A script whose first line ends
+    cleanly keeps its later carriage returns: they may be data."""
     script = script.removeprefix(codecs.BOM_UTF8)
-    if script.partition(b"\n")[0].endswith(b"\r"):
-        return script.replace(b"\r\n", b"\n").removesuffix(b"\r")
+    if b"\r" in script.partition(b"\n")[0]:
+        return re.sub(rb"\r\n?", b"\n", script)
     return script
 
 

@@ -13,7 +13,8 @@ MAX_INDEX = 4_000_000  # Slurm's own ceiling for MaxArraySize.
 MAX_SPANS = 100_000
 
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?")
-_EVEN_RUN = re.compile(rb"1{2,}+|1(?:(0++)1(?:\1[1])++)?")  # Marks at equal distances.
+# Marks at equal distances. Without the lookahead, `++` keeps a partial match before Python 3.11.5.
+_EVEN_RUN = re.compile(rb"1{2,}|1(?:(0+)1(?:(?=\1[1])\1[1])++)?")
 
 
 class TaskSet(Struct, frozen=True):

@@ -120,9 +120,7 @@ class Mailer:
     async def _by_program(self, _queued_at: float, queued: MailQueued) -> None:
         config, mail = self._projector.state.config, queued.mail
         if not os.access(config.mail_program, os.X_OK):
-            raise OSError(
-                f"MailProg {config.mail_program} cannot be run, and SHOAL_SMTP_URL is unset"
-            )
+            raise OSError(f"cannot run MailProg {config.mail_program}, and there is no SMTP URL")
         process = await asyncio.create_subprocess_exec(
             *(config.mail_program, "-s", mail.subject, mail.to),
             stdin=PIPE,

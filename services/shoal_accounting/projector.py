@@ -7,7 +7,8 @@ import asyncpg
 
 from shoal_accounting import database, schema
 from shoal_accounting.rows import as_json, job_row, node_row
-from shoal_bus.log import Checkpoint, Log
+from shoal_bus.log import Log
+from shoal_messages.events import Checkpoint
 from shoal_messages.queries import Json
 from shoal_state import State, replay
 from shoal_telemetry.logs import log

@@ -52,7 +52,7 @@ def _become_supervisor(listener: int, agent: socket.socket) -> NoReturn:
         os.set_inheritable(listener, False)
         supervise(socket.socket(fileno=listener))
     except BaseException:
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.excepthook(*sys.exc_info())
         os._exit(1)
     os._exit(0)
 

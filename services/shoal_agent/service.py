@@ -23,7 +23,7 @@ from shoal_bus.connection import INBOX, ORDERS, ROLL_CALL, Bus, Fatal
 from shoal_bus.log import Diverged
 from shoal_bus.payloads import Payloads
 from shoal_config.detect import short_hostname
-from shoal_messages.events import Host
+from shoal_messages.events import Checkpoint, Host
 from shoal_messages.jobs import JobState, User
 from shoal_messages.orders import HEARTBEAT_S, Assignment, AttemptKey, Control, Orders
 from shoal_messages.requests import Fault, Progress, Register, Report
@@ -36,7 +36,6 @@ _encode = msgspec.msgpack.Encoder().encode
 
 class _Attempt(Struct):
     progress: Progress
-    started_at: float
     control: Control | None = None
     supervisor: Supervisor | None = None
 
@@ -73,7 +72,7 @@ class _Agent:
         self._unsent: dict[AttemptKey, Progress] = {}
         self._work: asyncio.Queue[Msg | str] = asyncio.Queue()
         self._name = secrets.token_hex(8)
-        self._session, self._expected, self._position = "", 0, 0
+        self._session, self._expected, self._seen = "", 0, Checkpoint()
         self._listed: set[AttemptKey] | None = set()  # Until the session's list is complete.
 
     async def run(self) -> None:
@@ -103,11 +102,10 @@ class _Agent:
         await self._supervisors.adopt()
         for record in spool.records():
             key = record.progress.key
-            self._position = max(self._position, record.position)
+            self._seen = max(self._seen, record.checkpoint)
             if key not in self._attempts:
-                self._attempts[key] = _Attempt(record.progress, record.started_at)
+                self._attempts[key] = _Attempt(record.progress)
                 self._on_lost(key)
-            self._attempts[key].started_at = record.started_at
         log.info("agent ready", nodes=self._nodes or "all", attempts=len(self._attempts))
 
     async def _beat(self) -> None:
@@ -129,19 +127,16 @@ class _Agent:
         )
         finished = [each.progress for each in self._attempts.values() if each.progress.vacated]
         await self._bus.send(
-            INBOX, _encode(Register(self._session, self._nodes, self._host, finished))
+            INBOX, _encode(Register(self._session, self._nodes, self._host, self._seen, finished))
         )
 
     async def _obey(self, orders: Orders) -> None:
         if orders.number != self._expected:
             await self._register()
             return
-        if orders.position < self._position:
-            raise Diverged(
-                f"the agent has seen position {self._position}, "
-                f"ahead of the log, which ends at {orders.position}"
-            )
-        self._expected, self._position = orders.number + 1, orders.position
+        if orders.diverged:
+            raise Diverged(orders.diverged)
+        self._expected, self._seen = orders.number + 1, orders.checkpoint
         for assignment in orders.assignments:
             self._assign(assignment)
         for order in orders.signals:
@@ -161,23 +156,21 @@ class _Agent:
     def _assign(self, assignment: Assignment) -> None:
         key = assignment.key
         if attempt := self._attempts.get(key):
-            if attempt.started_at not in (0, assignment.started_at):
-                raise Diverged(f"the spool disagrees with the log on when job {key[0]} started")
             self._steer(attempt, assignment.control)
             return
-        attempt = self._attempts[key] = _Attempt(Progress(*key), assignment.started_at)
+        attempt = self._attempts[key] = _Attempt(Progress(*key))
         attempt.control = assignment.control
         if assignment.control.stop:
             self._close(attempt)
         else:
-            self._tasks.create_task(self._launch(attempt, assignment, self._position))
+            self._tasks.create_task(self._launch(attempt, assignment))
 
     def _steer(self, attempt: _Attempt, control: Control) -> None:
         attempt.control = control
         if attempt.supervisor:
             attempt.supervisor.send(Steer(control))
 
-    async def _launch(self, attempt: _Attempt, job: Assignment, position: int) -> None:
+    async def _launch(self, attempt: _Attempt, job: Assignment) -> None:
         try:
             script = await self._script(job) if job.runs_script else None
             supervisor = await self._supervisors.take()
@@ -193,8 +186,7 @@ class _Agent:
         supervisor.send(
             Launch(
                 key=job.key,
-                position=position,
-                started_at=job.started_at,
+                checkpoint=self._seen,
                 control=attempt.control or job.control,
                 rules=job.rules,
                 hook_variables=environment.hook_variables(job),
@@ -208,7 +200,7 @@ class _Agent:
         return environment.script(job, payload, account, self._socket, self._commands_folder)
 
     def _on_progress(self, progress: Progress, supervisor: Supervisor | None) -> None:
-        attempt = self._attempts.setdefault(progress.key, _Attempt(progress, started_at=0))
+        attempt = self._attempts.setdefault(progress.key, _Attempt(progress))
         attempt.progress, attempt.supervisor = progress, None if progress.vacated else supervisor
         self._queue(progress)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from shoal_agent.wire import frame, take_frames
+from shoal_messages.events import Checkpoint
 from shoal_messages.orders import AttemptKey
 from shoal_messages.requests import Progress
 
@@ -22,8 +23,7 @@ _SCRIPTS = "scripts"
 
 
 class Record(msgspec.Struct):
-    position: int  # How far the log had got when the attempt was ordered.
-    started_at: float
+    checkpoint: Checkpoint  # How far the log had got when the attempt was ordered.
     progress: Progress
 
 

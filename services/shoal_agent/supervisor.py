@@ -237,7 +237,7 @@ class _Attempt:
 
     def _save(self, first: bool) -> None:
         launch = self._launch
-        spool.save(spool.Record(launch.position, launch.started_at, self._progress), first=first)
+        spool.save(spool.Record(launch.checkpoint, self._progress), first=first)
 
 
 def _plus(total: Exit, usage: struct_rusage) -> Exit:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from shoal_config.model import NodeRules
+from shoal_messages.events import Checkpoint
 from shoal_messages.jobs import SignalScope
 from shoal_messages.orders import AttemptKey, Control
 from shoal_syntax.signals import LimitWarning
@@ -40,8 +41,7 @@ class Script(Struct):
 
 class Launch(Struct, tag=True):
     key: AttemptKey
-    position: int
-    started_at: float
+    checkpoint: Checkpoint
     control: Control
     rules: NodeRules
     hook_variables: dict[bytes, bytes]

@@ -12,12 +12,13 @@ import msgspec
 from nats.aio.msg import Msg
 
 from shoal_bus.connection import INBOX, ORDERS, ROLL_CALL, Bus, Fatal
-from shoal_bus.log import Checkpoint, Log, Superseded
+from shoal_bus.log import Diverged, Log, Superseded
 from shoal_bus.payloads import Payloads
 from shoal_config.detect import described_by, short_hostname
 from shoal_config.model import Config, NodeStatus
 from shoal_config.reader import ConfigError
 from shoal_messages import events as e
+from shoal_messages.events import Checkpoint
 from shoal_messages.orders import HEARTBEAT_S, Orders
 from shoal_messages.requests import Inbound, Register, Report, Request
 from shoal_scheduler.decisions.core import Scheduler
@@ -115,7 +116,7 @@ class _Loop:
         replies: list[tuple[str, bytes]] = []
         arrived = min(len(self._inbox), _MESSAGES_PER_TURN)
         for _ in range(arrived):
-            replies += self._take(self._inbox.popleft())
+            replies += await self._take(self._inbox.popleft())
         self._take_census()
         if groups := scheduler.finish_turn():
             self._checkpoint = await self._journal.append(self._checkpoint, now, groups)
@@ -123,14 +124,14 @@ class _Loop:
             await self._journal.verify(self._checkpoint, "the scheduler")
             raise Superseded("another scheduler has taken over")
         events = list(chain.from_iterable(groups))
-        for session, orders in self._sessions.orders(events, self._checkpoint.position):
+        for session, orders in self._sessions.orders(events, self._checkpoint):
             await self._bus.send(f"{ORDERS}.{session}", _encode(orders))
         for subject, data in replies:
             await self._bus.send(subject, data)
         if any(isinstance(event, e.ClusterConfigured) or _sets_down(event) for event in events):
             await self._call_roll()  # Agents may have new nodes to take on, or jobs to drop.
 
-    def _take(self, message: Msg) -> list[tuple[str, bytes]]:
+    async def _take(self, message: Msg) -> list[tuple[str, bytes]]:
         """Hands one message to the scheduler, and returns what to send when the turn is stored."""
         try:
             inbound = _decode(message.data)
@@ -144,6 +145,11 @@ class _Loop:
                 log.debug("decided", request=inbound.id, job=answer.job, trace=inbound.trace)
                 return [(message.reply, _encode(answer))]
             case Register():
+                try:
+                    await self._journal.verify(inbound.seen, "the agent")
+                except Diverged as problem:
+                    refusal = Orders(number=0, diverged=str(problem))
+                    return [(f"{ORDERS}.{inbound.session}", _encode(refusal))]
                 known = scheduler.state.nodes
                 names = [name for name in hostlist.expand(inbound.nodes) or known if name in known]
                 if not names:
@@ -158,7 +164,7 @@ class _Loop:
                     scheduler.hear(news)
                 sessions.heard(inbound.session, inbound.progress, time.monotonic())
             case Report():
-                unknown = Orders(number=-1, position=0)  # Out of turn, so the agent registers.
+                unknown = Orders(number=-1)  # Out of turn, so the agent registers.
                 return [(f"{ORDERS}.{inbound.session}", _encode(unknown))]
         return []
 

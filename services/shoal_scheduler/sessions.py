@@ -59,7 +59,9 @@ class Sessions:
             self._open.pop(self._of_node.pop(name, ""), None)
         return lost
 
-    def orders(self, events: Iterable[e.Event], position: int) -> Iterator[tuple[str, Orders]]:
+    def orders(
+        self, events: Iterable[e.Event], checkpoint: e.Checkpoint
+    ) -> Iterator[tuple[str, Orders]]:
         """What to send once the turn's events are stored."""
         state = self._state
         jobs, signals = affected(state, events)
@@ -76,13 +78,13 @@ class Sessions:
         owed, self._owed = self._owed, {}
         for session in owed.keys() & self._open.keys():
             for orders in _in_pieces(owed[session]):
-                orders.number, orders.position = self._open[session].sent, position
+                orders.number, orders.checkpoint = self._open[session].sent, checkpoint
                 self._open[session].sent += 1
                 yield session, orders
 
     def _orders_for(self, session: str) -> Orders:
         if session not in self._owed:
-            self._owed[session] = Orders(number=0, position=0)
+            self._owed[session] = Orders(number=0)
         return self._owed[session]
 
 
@@ -90,6 +92,6 @@ def _in_pieces(orders: Orders) -> Iterator[Orders]:
     everything, size = orders.assignments, _ASSIGNMENTS_PER_MESSAGE
     last = max(len(everything) - 1, 0) // size * size
     for start in range(0, last, size):
-        yield Orders(0, 0, everything[start : start + size])
+        yield Orders(number=0, assignments=everything[start : start + size])
     orders.assignments = everything[last:]
     yield orders

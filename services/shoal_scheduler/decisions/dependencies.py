@@ -134,7 +134,7 @@ class Dependencies:
         verdict, due = verdict_on(condition, standing)
         if due > self._books.now:
             self._at(due, lambda: self._judge(watcher))
-        elif verdict is Verdict.WAIT:
+        if verdict is Verdict.WAIT or due > self._books.now:  # A delay's target may be requeued.
             self._watchers.setdefault(condition.job, {}).setdefault(task, set()).add(watcher)
         else:
             self._settle(job, watcher[1], verdict)

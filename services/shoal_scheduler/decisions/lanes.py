@@ -59,8 +59,10 @@ class Lanes:
         self._places[job.id] = places
         self.unexplained.add(job.id)
 
-    def remove(self, job_id: int) -> None:
-        for lane, rank in self._places.pop(job_id, ()):
+    def remove(self, job_id: int) -> bool:
+        """Whether the job was in any lane."""
+        places = self._places.pop(job_id, [])
+        for lane, rank in places:
             heads = self._heads[lane.shape.partition]
             del heads[lane.ranks[0]]
             lane.ranks.remove(rank)
@@ -68,6 +70,7 @@ class Lanes:
                 heads[lane.ranks[0]] = lane
             else:
                 del self._lanes[lane.shape]
+        return bool(places)
 
     def _lane(self, shape: Shape) -> Lane:
         if lane := self._lanes.get(shape):
@@ -82,7 +85,8 @@ class Lanes:
         return Lane(shape, requests, nodes)
 
     def starts(self) -> Iterator[tuple[Job, str, list[Slice]]]:
-        """The jobs that can start, in order. The caller starts or removes each before the next."""
+        """The jobs that can start, in order; and, with no slices, those whose array is at its
+        throttle. The caller starts or removes each before it takes the next."""
         books = self._books
         self.unexplained |= self._first_in_line
         self._first_in_line = set()
@@ -94,7 +98,9 @@ class Lanes:
             heads = self._heads[partition]
             if lane := heads.get(rank):
                 job = books.state.jobs[rank[-1]]
-                if not self._is_obstructed(lane):
+                if job.array_id and books.state.arrays[job.array_id].throttled:
+                    yield job, partition, []
+                elif not self._is_obstructed(lane):
                     if slices := place(books.load, lane.requests, unfenced):
                         yield job, partition, slices
                     else:

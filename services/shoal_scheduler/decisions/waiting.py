@@ -93,7 +93,7 @@ class Waiting:
                 self._unthrottle(array_id)
 
     def _review(self, job: Job) -> None:
-        self._lanes.remove(job.id)
+        self._worth_a_pass |= self._lanes.remove(job.id)
         self._reasons.pop(job.id, None)
         if self._state.jobs[job.id] is not job:
             self._dependencies.notice(job)
@@ -171,7 +171,7 @@ class Waiting:
     def _start(self, job: Job, partition: str, slices: list[Slice]) -> None:
         books = self._books
         books.begin()
-        if job.array_id and self._state.arrays[job.array_id].throttled:
+        if not slices:
             self._review(job)
             return
         if job.tasks:

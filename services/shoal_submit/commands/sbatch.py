@@ -88,8 +88,6 @@ async def _script(call: Call, given: Values, operands: list[str]) -> bytes:
             "contain a NULL character '\\0'.",
             hint="save the script as UTF-8, not UTF-16; to run a program, use --wrap",
         )
-    if b"\r" in script.partition(b"\n")[0]:
-        raise error("Batch script contains old Mac line breaks (\\r)", hint="save it with \\n")
     if not script.startswith(b"#!"):
         late = script.lstrip().startswith(b"#!")
         raise error(

@@ -1,0 +1,125 @@
+/* Random pools and requests, extremes included, for the sanitizers to watch. It checks that no
+ * placement takes more than is free. The Python tests check the answers against an oracle. */
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+enum { POOLS = 300, REQUESTS = 300, MAX_NODES = 200, KINDS = 3, WORDS = (MAX_NODES + 63) / 64 };
+
+static uint64_t seed = 1;
+
+static uint64_t bits(void) {
+    seed ^= seed << 13;
+    seed ^= seed >> 7;
+    return seed ^= seed << 17;
+}
+
+static uint32_t below(uint32_t limit) { return (uint32_t)(bits() % limit); }
+
+/* Often zero, usually small, and now and then as large as the type allows. */
+static uint32_t count(uint32_t usual) {
+    return below(3) ? 0 : below(50) ? 1 + below(usual) : UINT32_MAX - below(2);
+}
+
+static void fill(uint64_t *set, uint32_t nodes, uint32_t percent) {
+    memset(set, 0, WORDS * sizeof *set);
+    for (uint32_t node = 0; node < nodes; node++)
+        if (below(100) < percent) set[node / 64] |= UINT64_C(1) << node % 64;
+}
+
+static void check_ledger(const place_load *load) {
+    const place_pool *pool = load->pool;
+    for (uint32_t node = 0; node < pool->node_count; node++) {
+        assert(load->use[node].own_cpus <= pool->nodes[node].cpus);
+        assert(load->use[node].memory_mb <= pool->nodes[node].memory_mb);
+        for (size_t at = (size_t)node * KINDS; at < (size_t)(node + 1) * KINDS; at++)
+            assert(load->gres[at] <= pool->gres[at]);
+    }
+}
+
+static uint32_t try_request(place_load *load, uint32_t nodes) {
+    uint64_t allowed[WORDS], featured[WORDS], required[WORDS], available[WORDS], quota[WORDS];
+    fill(allowed, nodes, 95);
+    fill(featured, nodes, 90);
+    fill(required, nodes, below(8) ? 0 : 1);
+    fill(available, nodes, 95);
+    fill(quota, nodes, 30);
+    place_request request = {
+        .allowed = allowed,
+        .featured = featured,
+        .required = required,
+        .min_nodes = MAX(count(3), 1),
+        .max_nodes = 1 + below(12),
+        .tasks = count(40),
+        .tasks_per_node = count(4),
+        .max_tasks_per_socket = count(8),
+        .cpus_per_task = count(3),
+        .min_cpus_per_node = count(4),
+        .max_threads_per_core = count(2),
+        .memory_unit = (place_memory_unit)below(4),
+        .memory_mb = below(50) ? below(500) : UINT64_MAX,
+        .gpu_kinds = 1 + below(3),
+        .cpus_per_gpu = count(2),
+        .gres = &(place_gres){.kinds = 4, .per_node = count(2)},
+        .gres_count = below(2),
+        .quotas = &(place_quota){.nodes = quota, .count = count(3)},
+        .quota_count = below(2),
+        .jobs_per_cpu = count(4),
+        .whole_nodes = !below(10),
+        .contiguous = !below(5),
+        .most_nodes = !below(4),
+        .balanced = below(2),
+    };
+    uint32_t *gpu_counts[] = {&request.gpus, &request.gpus_per_node, &request.gpus_per_socket,
+                              &request.gpus_per_task};
+    *gpu_counts[below(4)] = count(6);
+
+    /* Exactly as large as the header asks, so that an overrun is caught. */
+    place_share *shares = malloc(nodes * sizeof *shares);
+    uint64_t *gres = malloc(nodes * KINDS * sizeof *gres);
+    uint8_t *verdicts = malloc(nodes);
+    uint32_t found = place_find(load, &request, available, shares, gres);
+    place_explain(load, &request, available, verdicts);
+    assert(!found || (request.min_nodes <= found && found <= request.max_nodes));
+    for (uint32_t i = 0; i < found; i++) {
+        assert(verdicts[shares[i].node] == PLACE_USABLE);
+        assert(!i || shares[i - 1].node < shares[i].node);
+        place_claim(load, &shares[i], &gres[i * KINDS]);
+    }
+    check_ledger(load);
+    for (uint32_t i = below(2) ? found : 0; i--;) place_release(load, &shares[i], &gres[i * KINDS]);
+    free(shares);
+    free(gres);
+    free(verdicts);
+    return found > 0;
+}
+
+int main(void) {
+    uint32_t placed = 0;
+    for (int round = 0; round < POOLS; round++) {
+        place_node nodes[MAX_NODES];
+        uint64_t gres[MAX_NODES * KINDS];
+        uint32_t size = below(MAX_NODES + 1);
+        for (uint32_t node = 0; node < size; node++) {
+            uint32_t threads = 1 + below(2), sockets = 1 + below(2);
+            nodes[node] = (place_node){threads * sockets * (1 + below(8)), threads, sockets,
+                                       node / 50, below(8000)};
+            for (uint32_t kind = 0; kind < KINDS; kind++) gres[node * KINDS + kind] = below(4);
+        }
+        place_pool *pool = place_pool_create(nodes, size, gres, KINDS);
+        place_load *load = place_load_create(pool, NULL);
+        for (int i = 0; i < REQUESTS; i++) {
+            place_load *copy = place_load_create(pool, load);
+            place_load_destroy(load);
+            placed += try_request(load = copy, size);
+        }
+        place_load_destroy(load);
+        place_pool_destroy(pool);
+    }
+    assert(placed > POOLS * REQUESTS / 10);
+    printf("placement core: %d requests, %u placed, no fault\n", POOLS * REQUESTS, placed);
+    return 0;
+}

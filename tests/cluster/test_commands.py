@@ -1,0 +1,149 @@
+"""What the transcripts do not reach: hints, limits, hostile text and the site commands."""
+
+import pytest
+
+from harness.cluster import LAB, UNTIL_GO, eventually, needs_root
+from shoal_submit.catalogue import COMMANDS
+from shoal_submit.fields import nodes, queue
+
+
+def on_a_terminal(lab, command):
+    return lab.run(f'script -qec "{command}" /dev/null')
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        (
+            "sbatch -c9 --wrap true",
+            "hint: asked for 9 CPUs per task; the largest node in normal has 8",
+        ),
+        ("sbatch --reboot --wrap true", "--reboot is not supported"),
+        ("SBATCH_TIMELIMIT=soon sbatch --wrap true", "from the variable SBATCH_TIMELIMIT"),
+        ("printf '#!/bin/sh\\n#SBATCH --mem = 4G\\n' | sbatch", "on line 2 of the script"),
+        ("sbatch -w 'n[1-999999999]' --wrap true", "at most 262,144 hosts"),
+        ("scontrol show hostnames 'n[1-999999999]'", "at most 262,144 hosts"),
+        ("sbatch -a 1-999999999 --wrap true", "at most 4,000,000"),
+        ("sbatch /dev/zero", "the limit is 4 MiB"),
+        ("sbatch --mail-user='-oQ/tmp' --wrap true", "not a user name or a mail address"),
+        ("sbatch -M elsewhere --wrap true", "this cluster is lab"),
+        ("scancel -u $(id -un) ''", "an empty word"),
+        ("squeue -o %999999999i", "the widest is 4096"),
+        ("sacct -u $(id -un) '|' tail -1", "invalid option"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause_and_changes_nothing(lab, command, words):
+    done = lab.attempt(command)
+    assert (done.returncode != 0, done.stdout) == (True, "")
+    assert words in done.stderr
+    assert lab.run("squeue -h") == ""
+
+
+def test_advice_on_success_is_for_terminals_only(lab):
+    job = lab.submit(f"--wrap '{UNTIL_GO}'")
+    lab.await_state(job, "RUNNING")
+    assert lab.attempt(f"scontrol hold {job}").stderr == ""
+    assert "scontrol suspend" in on_a_terminal(lab, f"scontrol hold {job}")
+    assert "afterany" in on_a_terminal(lab, f"sbatch -d after:{job}:+5 --wrap true")
+
+
+def test_a_jobs_text_stays_text(lab):
+    name = "x'); DROP TABLE shoal.jobs; --\x1b[2J\n%s{command}"
+    job = lab.submit('-H -J "$NAME" --comment="$NAME" --wrap true', env={"NAME": name})
+    views = f'squeue -o "%j %k" -n "$NAME"; sq; sacct -P -o JobName -j {job}; sshow {job}'
+    shown = lab.run(views, env={"NAME": name})
+    assert "\x1b" not in shown
+    assert shown.count(r"--\x1b[2J\n%s{command}") == 7
+
+
+def test_every_field_shows_and_sorts_jobs_in_every_state(lab):
+    lab.attempt("sbatch -W -p ialab -G1 --mem-per-gpu=1G -L matlab --wrap false")
+    lab.submit(f"-a 1-9%2 --wrap '{UNTIL_GO}'")
+    lab.run(f"scancel {lab.submit('-H --wrap true')}")
+    for command, fields in (("squeue -t all", queue.FIELDS), ("sinfo", nodes.FIELDS)):
+        names = [field.names[-1] for field in fields]
+        lines = lab.run(f"{command} -O '{':|,'.join(names)}:' -S {','.join(names)}").splitlines()
+        assert {line.count("|") for line in lines} == {len(names) - 1}
+    lines = lab.run("sacct -p -o $(sacct -e | xargs | tr ' ' ,),").splitlines()
+    assert len({line.count("|") for line in lines}) == 1
+
+
+def test_filters(lab):
+    running = lab.submit(f"-J f1 -w n02 -A acct -L matlab -C 'amd&ib' -t 5 --wrap '{UNTIL_GO}'")
+    waiting = lab.submit("-J f2 -p Llong,normal -q low -b now+1day -n2 -t 9 --wrap true")
+    lab.await_state(running, "RUNNING")
+    for options, expected in (
+        ("-w n02", running),
+        ("-A acct", running),
+        ("-L matlab", running),
+        ("-p Llong", waiting),
+        ("-q low", waiting),
+        ("--start", waiting),
+        ("--notme", ""),
+    ):
+        assert lab.run(f"squeue -h -o %i {options}") == expected, options
+    for options, expected in (
+        ("", running),
+        ("-s R", running),
+        ("-s PD -S now -E now+2days -I 2", waiting),
+        ("-E now+2days -N n02 -C ib -k 5", running),
+        ("-S now-2days -E now-1day", ""),
+    ):
+        assert lab.run(f"sacct -nPX -o JobID --name f1,f2 {options}") == expected, options
+
+
+def test_a_long_listing_is_whole_and_in_order(lab):
+    array = lab.submit("-H -a 1-30000 --wrap true")
+    assert lab.run("squeue -hr -o %K").split() == [str(task) for task in range(1, 30001)]
+    assert lab.run(f"squeue -h -o %i -j {array}_7,{array}_[9-11]") == f"{array}_[7,9-11]"
+    assert lab.run("squeue -hr | head -1 | wc -l") == "1"
+
+
+def test_iterate_repeats(lab):
+    assert lab.run("sinfo -h -i 1 -p debug -o %P | head -3").split() == ["debug", "debug"]
+
+
+def test_times_follow_the_callers_zone(lab):
+    job = lab.submit("--begin=2099-01-01T10:00 --wrap true", env={"TZ": "Asia/Tokyo"})
+    assert lab.run(f"TZ=UTC0 squeue -h -o %S -j {job}") == "2099-01-01T01:00:00"
+
+
+def test_stail_follows_a_job_from_before_it_starts_to_its_end(lab):
+    job = lab.submit(f"-H --wrap 'echo one; {UNTIL_GO}; echo two; echo three'")
+    with lab.spawn(f"stail -f {job}", text=True) as follower:
+        lab.run(f"scontrol release {job}")
+        assert follower.stdout.readline() == "one\n"
+        lab.go()
+        assert (follower.stdout.read(), follower.wait()) == ("two\nthree\n", 0)
+    assert lab.run(f"serror -n 2 {job}") == "two\nthree"
+
+
+@pytest.mark.parametrize("command", ["sq", "sfree"])
+def test_colour_is_for_terminals_only(lab, command):
+    assert "\x1b[" in on_a_terminal(lab, command)
+    assert "\x1b" not in lab.run(command)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(lab, command):
+    assert lab.run(f"{command} --help").startswith(f"Usage: {command}")
+
+
+def test_reconfigure_takes_a_good_file_and_names_the_line_of_a_bad_one(start):
+    cluster = start()
+    cluster.conf.write_text(f"Bogus=1\n{LAB}")
+    assert "slurm.conf:1: unknown key Bogus" in cluster.attempt("scontrol reconfig").stderr
+    cluster.conf.write_text(f"{LAB}NodeName=new RealMemory=9000\nPartitionName=more Nodes=new\n")
+    cluster.run("scontrol reconfig")
+    assert cluster.finish(cluster.submit("-p more --wrap true"), "NodeList") == "new"
+    cluster.run("scontrol update part=more State=DOWN; scontrol update node=new Features=x")
+    assert cluster.run("sinfo -h -p more -o '%a %f'") == "down x"
+
+
+@needs_root
+def test_a_hidden_partition_hides_others_jobs_but_never_ones_own(start):
+    cluster = start(f"{LAB}PartitionName=secret Nodes=n01 Hidden=YES\n")
+    job = cluster.submit("-H -p secret --wrap true", user="alice")
+    eventually(lambda: cluster.run("squeue -h -o %i", user="alice") == job)
+    assert [cluster.run(f"squeue -h -o %i {all_}", user="bob") for all_ in ("", "-a")] == ["", job]
+    assert "secret" not in cluster.run("sinfo", user="alice")

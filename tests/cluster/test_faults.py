@@ -1,0 +1,195 @@
+"""The design's promises, with the real services killed, cut off and rolled back."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+
+from harness.bus import LossyLink, events, sql
+from harness.cluster import SHOAL, UNTIL_GO, eventually, is_alive
+
+PARTS = ("submit", "scheduler", "agent", "accounting", "nats", "postgres")
+EVERYTHING = "sacct -aDP -o JobID,State,ExitCode,Submit,Start,End,NodeList,TotalCPU; sinfo -Nl -h"
+
+
+def test_no_job_is_lost_or_run_twice_as_each_part_is_killed_in_turn(start):
+    cluster, stop, printed, unseen = start(), Event(), {}, []
+    steady = cluster.submit(f"-p ialab --wrap 'echo began >> steady; {UNTIL_GO}; exit 7'")
+    cluster.read("steady")
+
+    def keep_submitting(first):
+        for number in range(first, 3000, 2):
+            script = f"echo {number} $SLURM_JOB_ID >> ran; exit {number % 5}"
+            job = cluster.submit(f"-o /dev/null -J {number} --wrap '{script}'")
+            printed[number] = job
+            listed = cluster.attempt(f"sacct -nPX -o JobID -j {job}")
+            unseen.extend([job] * (listed.returncode == 0 and listed.stdout.strip() != job))
+            if stop.is_set():
+                return
+
+    with ThreadPoolExecutor(2) as pool:
+        workers = [pool.submit(keep_submitting, first) for first in (0, 1)]
+        try:
+            for part in PARTS * 2:
+                cluster.kill(part)
+                enough = len(printed) + 10
+                eventually(lambda n=enough: len(printed) > n or any(w.done() for w in workers))
+        finally:
+            stop.set()
+    assert [worker.result() for worker in workers] == [None, None]
+    assert cluster.state(steady) == "RUNNING"
+    cluster.go()
+    eventually(lambda: not cluster.run("squeue -h"))
+
+    assert not unseen
+    assert sorted(cluster.read("ran").splitlines()) == sorted(
+        f"{n} {j}" for n, j in printed.items()
+    )
+    recorded = cluster.run("sacct -nPXD -o JobID,JobName,ExitCode").splitlines()
+    expected = [f"{job}|{number}|{number % 5}:0" for number, job in printed.items()]
+    assert sorted(recorded) == sorted([f"{steady}|wrap|7:0", *expected])
+    assert cluster.read("steady") == "began"
+
+
+def test_jobs_and_history_outlast_down_and_up_with_their_true_ends(start):
+    cluster = start()
+    script = f"echo $$ > pid; {UNTIL_GO}; date +%s > end; exit 3"
+    running = cluster.submit(f"--wrap '{script}'")
+    waiting = cluster.submit(f"-d afterany:{running} --wrap 'echo next'")
+    pid = int(cluster.read("pid"))
+    with cluster.spawn(f"sbatch -W -d afterany:{waiting} --wrap 'exit 4'", text=True) as waiter:
+        assert waiter.stdout.readline().startswith("Submitted")
+        assert cluster.shoal("down").returncode == 0
+        assert cluster.shoal("status").returncode == 3
+        cluster.go()
+        eventually(lambda: not is_alive(pid))
+        ended = int(cluster.read("end"))
+        eventually(lambda: time.time() > ended + 3)
+        cluster.up()
+        assert (waiter.wait(), waiter.stdout.read()) == (4, "")
+    assert cluster.finish(running) == "FAILED|3:0"
+    recorded = cluster.run(f"SLURM_TIME_FORMAT=%s sacct -nPX -o End -j {running}")
+    assert int(recorded) in (ended, ended + 1)
+    assert cluster.read(f"slurm-{waiting}.out") == "next"
+
+
+def test_a_lost_reply_is_asked_for_again_and_submits_one_job(start):
+    cluster = start()
+    link, socket = LossyLink(cluster.setting("NATS_URL")), cluster.folder / "second.sock"
+    settings = os.environ | {"SHOAL_NATS_URL": link.url, "SHOAL_SOCKET": str(socket)}
+    with subprocess.Popen([SHOAL, "serve", "submit"], env=settings) as submit:
+        try:
+            eventually(socket.exists)
+            link.lose = b"\xa3job"  # The first key of an Answer, in MessagePack.
+            sbatch = SHOAL.with_name("sbatch")
+            job = cluster.run(f"SHOAL_SOCKET={socket} {sbatch} --parsable -H --wrap true")
+        finally:
+            submit.terminate()
+    assert (link.lost, submit.returncode) == (1, 0)
+    assert cluster.run("squeue -h -o %i") == job
+
+
+def test_a_command_that_cannot_learn_its_outcome_says_so_and_does_not_run_later(start):
+    cluster = start()
+    os.kill(scheduler := cluster.pid("scheduler"), signal.SIGSTOP)
+    try:
+        done = cluster.attempt("sbatch --wrap true")
+    finally:
+        os.kill(scheduler, signal.SIGCONT)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Socket timed out" in done.stderr
+    assert "not known whether this took effect" in done.stderr
+    cluster.run("scontrol ping")
+    assert cluster.run("squeue -h -t all") == ""
+
+
+def test_a_query_that_cannot_be_answered_fails_and_prints_no_list(start):
+    cluster = start()
+    os.kill(accounting := cluster.pid("accounting"), signal.SIGSTOP)
+    try:
+        done = cluster.attempt("squeue")
+    finally:
+        os.kill(accounting, signal.SIGCONT)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("slurm_load_jobs error: Unable to contact slurm controller")
+
+
+def test_the_projections_are_rebuilt_from_the_log(start):
+    cluster = start()
+    cluster.attempt("sbatch -W -a 1-20 --wrap 'exit $((SLURM_ARRAY_TASK_ID % 3))'")
+    cluster.run("scontrol update node=n03 state=drain reason=fan; sbatch -b now+1day --wrap true")
+    before = cluster.run(EVERYTHING)
+    sql(cluster, "DROP SCHEMA shoal CASCADE")
+    assert cluster.run(EVERYTHING) == before
+    sql(cluster, "DROP DATABASE shoal WITH (FORCE)", database="postgres")
+    assert cluster.run(EVERYTHING) == before
+    cluster.shoal("down")
+    shutil.rmtree(cluster.root / "pg")
+    cluster.up()
+    assert cluster.run(EVERYTHING) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [("position = position + 100", "ahead of the log"), ("digest = 'other'", "disagrees with")],
+)
+def test_accounting_stops_if_its_checkpoint_is_not_in_the_log(start, change, complaint):
+    cluster = start()
+    sql(cluster, f"UPDATE shoal.checkpoint SET {change}")
+    os.kill(cluster.pid("accounting"), signal.SIGKILL)
+    eventually(lambda: complaint in cluster.shoal("status").stdout)
+    assert cluster.shoal("status").returncode == 1
+
+
+def test_every_service_stops_if_the_log_is_rolled_back_under_it(start):
+    cluster = start()
+    store, older = cluster.root / "store", cluster.folder / "older"
+    shutil.copytree(store, older)
+    cluster.submit(f"--wrap 'echo $$ > pid; {UNTIL_GO}'")
+    pid = int(cluster.read("pid"))
+    cluster.run("squeue")
+    store.rename(cluster.folder / "newer")
+    older.rename(store)
+    cluster.kill("nats")
+    eventually(lambda: cluster.shoal("status").stdout.count("ahead of the log") == 2)
+
+    settings = os.environ | {"SHOAL_NATS_URL": cluster.setting("NATS_URL")}
+    with subprocess.Popen(
+        [SHOAL, "serve", "scheduler", "--conf", cluster.conf], env=settings
+    ) as fresh:
+        try:
+            eventually(lambda: "stopped: the agent" in cluster.shoal("status").stdout)
+        finally:
+            fresh.terminate()
+    assert is_alive(pid)
+    cluster.go()
+
+
+def test_a_killed_supervisor_takes_its_processes_with_it(lab):
+    job = lab.submit("--no-requeue --wrap 'setsid sleep 300 & echo $! $PPID > pids; wait'")
+    sleeper, supervisor = map(int, lab.read("pids").split())
+    os.kill(supervisor, signal.SIGKILL)
+    assert lab.finish(job, "State") == "NODE_FAIL"
+    eventually(lambda: not is_alive(sleeper))
+
+
+def test_each_event_names_its_actor_and_the_trace_of_the_command(start):
+    cluster, trace_id = start(), "0af7651916cd43dd8448eb211c80319c"
+    traced = {"TRACEPARENT": f"00-{trace_id}-b7ad6b7169203331-01", "TOKEN": "hunter2"}
+    cluster.run("sbatch -W --wrap 'echo swordfish'", env=traced)
+    about_the_job = [event for event in events(cluster) if event["type"].startswith("job")]
+    assert [(event["type"], event["actor"].partition(":")[0]) for event in about_the_job] == [
+        ("job.submitted", "user"),
+        ("job.started", "scheduler"),
+        ("job.script_exited", "node"),
+        ("jobs.ending", "node"),
+        ("job.node_vacated", "node"),
+    ]
+    assert all(trace_id in event["trace"] for event in about_the_job)
+    assert "hunter2" not in (text := str(events(cluster)))
+    assert "swordfish" not in text

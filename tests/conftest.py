@@ -1,0 +1,62 @@
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from harness.cluster import LAB, Cluster
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """The accounts are made once, before any parallel worker starts."""
+    if os.geteuid() == 0 and not hasattr(session.config, "workerinput"):
+        for name in ("alice", "bob"):
+            with suppress(KeyError):
+                pwd.getpwnam(name)
+                continue
+            subprocess.run(["/usr/sbin/useradd", "-U", "-s/bin/bash", name], check=True)
+
+
+def _open_folder():
+    """Not pytest's own, which other users cannot enter."""
+    folder = Path(tempfile.mkdtemp(prefix="shoal-test-", dir="/var/tmp"))
+    folder.chmod(0o755)
+    return folder
+
+
+@pytest.fixture
+def folder():
+    yield (path := _open_folder())
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def start(folder):
+    """Starts a cluster for this test alone, from the text of a slurm.conf."""
+    with ExitStack() as stack:
+        yield lambda conf=LAB, **settings: stack.enter_context(Cluster(folder, conf, settings))
+
+
+@pytest.fixture(scope="session")
+def shared_lab():
+    path = _open_folder()
+    with Cluster(path, LAB, {}) as cluster:
+        yield cluster
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def lab(shared_lab):
+    """The transcripts' cluster, idle, with an empty working folder."""
+    shared_lab.fresh_workdir()
+    yield shared_lab
+    shared_lab.empty_the_queue()
+    shared_lab.check_logs()

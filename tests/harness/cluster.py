@@ -1,0 +1,146 @@
+"""A real cluster, driven as users drive it."""
+
+import json
+import os
+import pwd
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+SHOAL = Path(sys.executable).with_name("shoal")
+LAB = (REPOSITORY / "tests/transcripts/slurm.conf").read_text()
+UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="acts as several users")
+
+
+def eventually(condition, timeout_s=30):
+    give_up = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def as_user(name):
+    if name is None:
+        return {}
+    account = pwd.getpwnam(name)
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+
+
+class Cluster:
+    def __init__(self, folder, conf, settings):
+        self.folder, self.root, self.settings = folder, folder / "cluster", settings
+        self.conf = folder / "slurm.conf"
+        self.conf.write_text(conf)
+        self.environment = {"PATH": f"{self.root}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
+        self.fresh_workdir()
+
+    def __enter__(self):
+        self.up()
+        return self
+
+    def __exit__(self, *error):
+        try:
+            if self.shoal("status").returncode == 0:
+                self.empty_the_queue()
+        finally:
+            self.shoal("down")
+        if not error[0]:
+            self.check_logs()
+
+    def fresh_workdir(self):
+        self.workdir = Path(tempfile.mkdtemp(prefix="work-", dir=self.folder))
+        self.workdir.chmod(0o777)
+
+    def shoal(self, *arguments):
+        argv = [SHOAL, *arguments, "--dir", self.root]
+        environment = os.environ | self.settings
+        return subprocess.run(argv, env=environment, capture_output=True, text=True, check=False)
+
+    def up(self):
+        done = self.shoal("up", "--conf", self.conf)
+        assert done.returncode == 0, done.stderr
+
+    def spawn(self, command, user=None, env=(), **options):
+        return subprocess.Popen(
+            ["bash", "-c", command],
+            cwd=self.workdir,
+            env=self.environment | dict(env),
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            | as_user(user)
+            | options,
+        )
+
+    def attempt(self, command, **options):
+        """Runs a shell command, whatever its exit status."""
+        with self.spawn(command, text=True, errors="backslashreplace", **options) as process:
+            output, errors = process.communicate()
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def run(self, command, **options):
+        done = self.attempt(command, **options)
+        assert done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
+        return done.stdout.rstrip("\n")
+
+    def submit(self, arguments, **options):
+        return self.run(f"sbatch --parsable {arguments}", **options)
+
+    def state(self, job):
+        return self.run(f"squeue -h -t all -o %T -j {job}")
+
+    def await_state(self, job, state, timeout_s=30):
+        eventually(lambda: self.state(job) == state, timeout_s)
+
+    def finish(self, job, fields="State,ExitCode"):
+        eventually(lambda: not self.run(f"squeue -h -j {job}"))
+        return self.run(f"sacct -nPX -o {fields} -j {job}")
+
+    def read(self, name):
+        """A file of the working folder, once it has a whole line in it."""
+        path = self.workdir / name
+        eventually(lambda: path.exists() and path.read_bytes().endswith(b"\n"))
+        return path.read_text().rstrip("\n")
+
+    def go(self):
+        (self.workdir / "go").touch()
+
+    def empty_the_queue(self):
+        while jobs := set(self.run("squeue -aho %F").split()):
+            self.run(f"scancel {' '.join(jobs)}")
+            time.sleep(0.02)
+
+    def pid(self, part):
+        parts = json.loads((self.root / "status.json").read_text())
+        return next(each["pid"] for each in parts if each["name"] == part)
+
+    def kill(self, part):
+        """With KILL. Returns once the keeper has started another."""
+        old = eventually(lambda: self.pid(part))
+        os.kill(old, signal.SIGKILL)
+        eventually(lambda: self.pid(part) not in (0, old))
+
+    def setting(self, name):
+        script = f'. {self.root}/settings.env; echo "$SHOAL_{name}"'
+        return subprocess.check_output(["sh", "-c", script], text=True).strip()
+
+    def log(self, part):
+        return (self.root / f"logs/{part}.log").read_text()
+
+    def check_logs(self):
+        for part in ("submit", "scheduler", "agent", "accounting", "keeper"):
+            assert "Traceback" not in self.log(part), self.log(part)

@@ -1,0 +1,152 @@
+"""The real scheduler on a fake clock, with its invariants checked after every turn."""
+
+import shlex
+import tempfile
+from collections import Counter
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from shoal_config.reader import load
+from shoal_messages import events as e
+from shoal_messages import requests as r
+from shoal_messages.jobs import Exit, JobState, PayloadRef, User
+from shoal_scheduler.decisions.core import Scheduler
+from shoal_state import State, replay
+from shoal_submit import job_spec
+from shoal_submit.commands.sbatch import SBATCH
+from shoal_submit.filters import parse_refs
+
+EPOCH = 1_800_000_000.0
+ROOT, ALICE, BOB = r.Caller(0, "root"), r.Caller(1000, "alice", ("staff",)), r.Caller(1001, "bob")
+SMALL = """
+DefMemPerCPU=100
+NodeName=n[1-2] CPUs=4 RealMemory=4000
+PartitionName=main Nodes=ALL Default=YES MaxTime=1-0 DefaultTime=60
+"""
+
+
+def config_from(text):
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write(text)
+        file.flush()
+        return load(Path(file.name))
+
+
+def jobs(*ids):
+    return r.Selection(refs=parse_refs(",".join(map(str, ids))))
+
+
+def host(boot_id="first"):
+    return e.Host(boot_id, "host", "arch", "system", "0", 0, 0)
+
+
+class Simulation:
+    def __init__(self, conf=SMALL):
+        self.config, self.now, self.log = config_from(conf), EPOCH, []
+        self._ids = count()
+        self.restart()
+        self.turn(lambda: self.scheduler.register(list(self.state.nodes), host()))
+
+    def restart(self):
+        self.state = self.replayed()
+        self.scheduler = Scheduler(self.state, "head", lambda: self.config)
+        self.turn(lambda: self.scheduler.take_office(self.config))
+
+    def replayed(self):
+        state = State()
+        for message in self.log:
+            replay(state, msgspec.json.decode(message, type=e.Turn))
+        state.take_changes()
+        return state
+
+    def turn(self, work=lambda: None):
+        self.scheduler.begin_turn(self.now)
+        result = work()
+        events = [event for group in self.scheduler.finish_turn() for event in group]
+        self.log.append(msgspec.json.encode(e.Turn(e.FORMAT_VERSION, "", self.now, events)))
+        self._check_nothing_is_held_twice()
+        if self.scheduler.next_due == self.now:
+            self.turn()
+        return result
+
+    def advance(self, seconds):
+        end = self.now + seconds
+        while (due := self.scheduler.next_due) and due <= end:
+            self.now = max(due, self.now)
+            self.turn()
+        self.now = end
+        self.turn()
+
+    def request(self, action, caller=ALICE):
+        return r.Request(f"r{next(self._ids)}", self.now + r.PATIENCE_S, caller, action)
+
+    def ask(self, action, caller=ALICE):
+        return self.turn(lambda: self.scheduler.decide(self.request(action, caller)))
+
+    def submission(self, options="", caller=ALICE):
+        values = job_spec.merged([SBATCH.parse(shlex.split(options))[0]])
+        values["dependency"] = job_spec.dependency_from(values.get("dependency", ""), print)
+        values |= {
+            key: int(EPOCH + int(values[key])) for key in values.keys() & {"begin", "deadline"}
+        }
+        spec = job_spec.spec_from(
+            values,
+            name="job",
+            user=User(caller.uid, caller.uid, caller.name, caller.name),
+            payload=PayloadRef(1, "payload"),
+            resources=job_spec.resources_from(values, print),
+            submit_dir="/home",
+        )
+        return r.Submit(spec, values.get("array", ""), "hold" in values, "test_only" in values)
+
+    def sbatch(self, options="", caller=ALICE):
+        """--begin and --deadline are in seconds from the epoch."""
+        answer = self.ask(self.submission(options, caller), caller)
+        assert not answer.refusals, answer.refusals
+        return answer.job
+
+    def refusal(self, options, caller=ALICE):
+        before = self.state.next_job_id
+        [refusal] = self.ask(self.submission(options, caller), caller).refusals
+        assert self.state.next_job_id == before
+        return refusal
+
+    def job(self, id, task=None):
+        return self.state.jobs[id if task is None else self.state.arrays[id].ids.job_of(task)]
+
+    def status(self, id, task=None):
+        """A waiting job's reason, or any other job's state."""
+        job = self.job(id, task)
+        return (job.reason if job.state is JobState.PENDING else job.state).value
+
+    def nodes(self, id):
+        return self.job(id).run.nodelist
+
+    def report(self, job, node, **news):
+        self.turn(lambda: self.scheduler.hear(r.Progress(job.id, job.attempt, node, **news)))
+
+    def finish(self, id, task=None, code=0):
+        """The script exits, and every node is vacated."""
+        job = self.job(id, task)
+        for node in list(job.run.occupied):
+            self.report(job, node, ended_at=self.now, exit=Exit(code), vacated=True)
+
+    def events(self, kind):
+        turns = (msgspec.json.decode(message, type=e.Turn) for message in self.log)
+        return [event for turn in turns for event in turn.events if isinstance(event, kind)]
+
+    def _check_nothing_is_held_twice(self):
+        state, licences = self.state, Counter()
+        for name, node in state.nodes.items():
+            built, shares = state.config.groups_by_node[name], node.shares.values()
+            gpus = [index for share in shares for index in share.gpu_indexes]
+            own_cpus = sum(share.cpus for share in shares if not share.shared)
+            assert own_cpus + max((s.cpus for s in shares if s.shared), default=0) <= built.cpus
+            assert sum(share.memory_mb for share in shares) <= built.memory_mb
+            assert len(gpus) == len(set(gpus)) <= built.gpus
+        for job in state.jobs.values():
+            if job.run and job.run.occupied:
+                licences.update({each.name: each.count for each in job.spec.resources.licenses})
+        assert all(licences[each.name] <= each.count for each in state.config.licenses)

@@ -1,0 +1,130 @@
+import tracemalloc
+
+import pytest
+
+from harness.simulation import BOB, Simulation, jobs
+from shoal_messages import requests as r
+from shoal_messages.answers import Error
+
+NEVER = "DependencyNeverSatisfied"
+
+
+@pytest.fixture
+def site():
+    return Simulation()
+
+
+def statuses(site, array, tasks):
+    return [site.status(array, task) for task in tasks]
+
+
+def test_a_million_waiting_tasks_take_no_memory(site):
+    tracemalloc.start()
+    array = site.sbatch("--array=1-1000000")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100_000
+    assert str(site.job(array).tasks) == "9-1000000"
+
+
+def test_the_throttle_holds_and_can_be_changed(site):
+    array = site.sbatch("--array=1-5%2")
+    assert statuses(site, array, (2, 3)) == ["RUNNING", "JobArrayTaskLimit"]
+    site.finish(array, 1)
+    assert statuses(site, array, (3, 4)) == ["RUNNING", "JobArrayTaskLimit"]
+    site.ask(r.UpdateJobs(jobs(array), {}, throttle=0))
+    assert statuses(site, array, (4, 5)) == ["RUNNING", "RUNNING"]
+
+
+def test_single_tasks_can_be_held_cancelled_and_requeued(site):
+    array = site.sbatch("--array=1-6%1")
+    site.ask(r.Hold(jobs(f"{array}_[2-3]")))
+    site.ask(r.Cancel(jobs(f"{array}_4")))
+    site.finish(array, 1)
+    assert statuses(site, array, (2, 4, 5)) == ["JobHeldUser", "CANCELLED", "RUNNING"]
+    site.ask(r.Requeue(jobs(f"{array}_1")))
+    site.finish(array, 5)
+    assert (site.status(array, 1), site.job(array, 1).attempt) == ("RUNNING", 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "after_success", "after_failure"),
+    [
+        ("after", "RUNNING", "RUNNING"),
+        ("afterany", "RUNNING", "RUNNING"),
+        ("afterok", "RUNNING", NEVER),
+        ("afternotok", NEVER, "RUNNING"),
+    ],
+)
+def test_dependencies_on_jobs_that_ended_long_ago(site, kind, after_success, after_failure):
+    plain, array = site.sbatch(), site.sbatch("--array=1-2")
+    site.finish(plain), site.finish(array, 1), site.finish(array, 2, code=1)
+    site.advance(400 * 86400)
+    site.restart()
+    assert not site.state.jobs
+    targets = (plain, f"{array}_1", f"{array}_2", array)
+    followers = [site.sbatch(f"-d {kind}:{target}") for target in targets]
+    assert list(map(site.status, followers)) == [after_success] * 2 + [after_failure] * 2
+
+
+def test_delays_count_from_the_start_or_from_the_end(site):
+    target = site.sbatch()
+    after, after_end = site.sbatch(f"-d after:{target}+5"), site.sbatch(f"-d after:{target}:+5")
+    site.advance(100)
+    site.finish(target)
+    site.advance(199)
+    assert site.status(after) == "Dependency"
+    site.advance(1)
+    assert list(map(site.status, (after, after_end))) == ["RUNNING", "Dependency"]
+    site.advance(100)
+    assert site.status(after_end) == "RUNNING"
+
+
+def test_a_dependency_on_an_array_waits_for_every_task(site):
+    array = site.sbatch("--array=1-2")
+    follower = site.sbatch(f"-d afterok:{array}")
+    site.finish(array, 2)
+    assert site.status(follower) == "Dependency"
+    site.finish(array, 1)
+    assert site.status(follower) == "RUNNING"
+
+
+def test_aftercorr_follows_task_by_task(site):
+    first = site.sbatch("--array=1-4")
+    site.finish(first, 1)
+    second = site.sbatch(f"--array=1-4 -d aftercorr:{first}")
+    site.finish(first, 3), site.finish(first, 2, code=1)
+    assert statuses(site, second, (1, 2, 3, 4)) == ["RUNNING", NEVER, "RUNNING", "Dependency"]
+    site.restart()
+    site.finish(first, 4)
+    assert site.status(second, 4) == "RUNNING"
+
+
+def test_a_requeued_job_has_not_ended(site):
+    target = site.sbatch()
+    follower = site.sbatch(f"-d afterany:{target}")
+    site.ask(r.Requeue(jobs(target)))
+    site.finish(target, code=255)
+    assert list(map(site.status, (target, follower))) == ["RUNNING", "Dependency"]
+
+
+def test_singletons_run_one_at_a_time_for_each_user(site):
+    ids = [site.sbatch("-J x -d singleton") for _ in range(3)]
+    assert site.status(site.sbatch("-J x -d singleton", BOB)) == "RUNNING"
+    site.finish(ids[0])
+    assert list(map(site.status, ids)) == ["COMPLETED", "RUNNING", "Dependency"]
+
+
+def test_a_circle_of_dependencies_is_refused(site):
+    first = site.sbatch("-H")
+    second = site.sbatch(f"-d afterok:{first}")
+    change = {"dependency": {"conditions": [{"kind": "afterok", "job": second}]}}
+    assert site.ask(r.UpdateJobs(jobs(first), change)).refusals[0].error is Error.DEPENDENCY_CYCLE
+
+
+def test_a_long_chain_of_doomed_jobs_is_cancelled(site):
+    ids = [site.sbatch()]
+    for _ in range(1200):
+        ids.append(site.sbatch(f"-d afterok:{ids[-1]} --kill-on-invalid-dep=yes"))
+    site.finish(ids[0], code=1)
+    assert site.status(ids[-1]) == "CANCELLED"
