@@ -43,7 +43,8 @@ packages:
 	@deploy/install-packages.sh nats-server postgresql gcc libc6-dev python3-dev python3-venv
 
 test-packages: packages
-	@deploy/install-packages.sh git lmod procps tzdata util-linux bsdutils e2fsprogs mount
+	@deploy/install-packages.sh git lmod procps tzdata util-linux bsdutils e2fsprogs mount \
+		libmpich-dev libopenmpi-dev mpich openmpi-bin tmux x11-utils xauth xvfb
 
 $(VENV)/installed: pyproject.toml setup.py constraints.txt libs/shoal_client/launchers.py $(CORE) | packages
 	@echo "Setting up the Python environment in $(VENV)"

@@ -35,4 +35,4 @@ def test_fields_ask_only_for_columns_that_exist():
 
 def test_scontrol_updates_only_fields_that_exist():
     known = {*JobSpec.__struct_fields__, *Resources.__struct_fields__}
-    assert {field for field, _ in JOB_KEYS.values()} - known == {"nodes", "throttle"}
+    assert {field for field, _ in JOB_KEYS.values()} - known == {"cpus", "end", "nodes", "throttle"}

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from shoal_config.model import Config, NodeStatus, Record
 from shoal_messages.events import Host
-from shoal_messages.jobs import Exit, Share, Sizing
+from shoal_messages.jobs import Exit, Files, Share, Sizing
 from shoal_messages.requests import Caller, Selection
 from shoal_syntax.gres import Gres
 
@@ -25,6 +25,7 @@ class RunFacts(Record, frozen=True):
     head: Share | None = None  # The share on the script's node.
     exit: Exit | None = None
     detail: str = ""
+    files: Files | None = None  # If an update has since changed what the spec would give.
 
 
 class JobRow(NamedTuple):

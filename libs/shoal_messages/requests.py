@@ -81,7 +81,7 @@ class Resume(Action, frozen=True):
 
 class UpdateJobs(Action, frozen=True):
     jobs: Selection
-    changes: dict[str, Any]  # New values for fields of JobSpec and Resources.
+    changes: dict[str, Any]  # New values for fields of JobSpec and Resources, `end` or `cpus`.
     add_minutes: int = 0
     throttle: int | None = None
 

@@ -228,8 +228,8 @@ def _judged(state: State, event: e.DependencyJudged, at: float) -> None:
         del job.unmet[event.condition]
 
 
-def _count_licenses(state: State, job: Job, sign: int) -> None:
-    for licence in job.spec.resources.licenses:
+def _count_licenses(state: State, run: Run, sign: int) -> None:
+    for licence in run.spec.resources.licenses:
         used = state.licenses_used.get(licence.name, 0)
         state.licenses_used[licence.name] = used + sign * licence.count
 
@@ -241,6 +241,7 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
     terms = next(terms for terms in job.terms if terms.partition == event.partition)
     job.state, job.reason, job.eligible_at = JobState.RUNNING, Reason.NONE, job.eligible_at or at
     job.run = Run(
+        spec=job.spec,
         terms=replace(terms, minutes=event.minutes),
         started_at=at,
         shares=event.shares,
@@ -250,7 +251,7 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
     )
     for node, share in zip(_touch_nodes(state, occupied), event.shares, strict=True):
         node.shares[job.id] = share
-    _count_licenses(state, job, +1)
+    _count_licenses(state, job.run, +1)
     if array := state.arrays.get(job.array_id):
         array.waiting, array.running, array.last_start = (
             array.waiting - 1,
@@ -312,7 +313,7 @@ def _vacated(state: State, event: e.NodeVacated, at: float) -> None:
     del run.occupied[event.node], node.shares[job.id]
     node.busy_at = at
     if not run.occupied:
-        _count_licenses(state, job, -1)
+        _count_licenses(state, run, -1)
         _finish(state, job, at)
 
 

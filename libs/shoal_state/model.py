@@ -26,6 +26,7 @@ BASE_PRIORITY = 2**31  # Leaves room for any --nice.
 class Run(Struct, gc=False):
     """What an attempt has once it has started."""
 
+    spec: JobSpec  # As it was then: an update does not move files or licences.
     terms: Terms
     started_at: float
     shares: tuple[Share, ...]

@@ -24,10 +24,8 @@ class TaskSet(Struct, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        parts = text.split(",")
-        if len(parts) > MAX_SPANS:
-            raise ValueError(f"an array may list at most {MAX_SPANS:,} indexes and ranges")
-        return cls.union_of(map(_span, parts))
+        """Reads back what `str` gave. What users type goes through `parse_array`."""
+        return cls(tuple(map(_span, text.split(","))))
 
     @classmethod
     def of(cls, index: int) -> Self:
@@ -115,7 +113,13 @@ class TaskSet(Struct, frozen=True):
 def parse_array(text: str) -> tuple[TaskSet, int]:
     """The indexes and the throttle (0 for none) of `1-100%5`."""
     indexes, percent, throttle = text.strip().replace("[", "").replace("]", "").partition("%")
-    return TaskSet.parse(indexes), parse_count(throttle) if percent else 0
+    parts = indexes.split(",", MAX_SPANS)
+    if (
+        len(parts) > MAX_SPANS
+        or len((tasks := TaskSet.union_of(map(_span, parts))).spans) > MAX_SPANS
+    ):
+        raise ValueError(f"an array may be made of at most {MAX_SPANS:,} indexes and ranges")
+    return tasks, parse_count(throttle) if percent else 0
 
 
 def _span(text: str) -> range:

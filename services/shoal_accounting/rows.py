@@ -30,6 +30,9 @@ def job_row(state: State, job: Job, spec_json: Json) -> JobRow:
         head=shares[0] if shares else None,
         exit=run.exit if run else None,
         detail=ending.detail if ending else "",
+        files=run.spec.files(job.id, job.array_id, job.task, shares[0].node)
+        if run and run.spec is not spec
+        else None,
     )
     gpus = sum(gres.count for share in shares for gres in share.gres if gres.name == GPU)
     return JobRow(

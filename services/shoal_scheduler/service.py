@@ -18,6 +18,7 @@ from shoal_config.detect import described_by, short_hostname
 from shoal_config.model import Config, NodeStatus
 from shoal_config.reader import ConfigError
 from shoal_messages import events as e
+from shoal_messages.answers import Answer, Error, Refusal
 from shoal_messages.events import Checkpoint
 from shoal_messages.orders import HEARTBEAT_S, Orders
 from shoal_messages.requests import Inbound, Register, Report, Request
@@ -141,7 +142,7 @@ class _Loop:
         scheduler, sessions = self._scheduler, self._sessions
         match inbound:
             case Request():
-                answer = scheduler.decide(inbound)
+                answer = self._decide(inbound)
                 log.debug("decided", request=inbound.id, job=answer.job, trace=inbound.trace)
                 return [(message.reply, _encode(answer))]
             case Register():
@@ -167,6 +168,15 @@ class _Loop:
                 unknown = Orders(number=-1)  # Out of turn, so the agent registers.
                 return [(f"{ORDERS}.{inbound.session}", _encode(unknown))]
         return []
+
+    def _decide(self, request: Request) -> Answer:
+        try:
+            return self._scheduler.decide(request)
+        except Exception:
+            if self._scheduler.request_has_effects:  # Only a replay can be trusted now.
+                raise
+            log.exception("cannot decide a request", trace=request.trace)
+            return Answer(refusals=(Refusal(Error.INTERNAL, "see the scheduler's log"),))
 
     def _take_census(self) -> None:
         if (now := time.monotonic()) > self._next_census:

@@ -23,7 +23,7 @@ def test_run_leaves_nothing_behind(folder, ending):
     script = (
         "sbatch -Q -o /dev/null --wrap 'setsid sleep 300 & echo $! > pid; wait'; "
         "until [ -s pid ]; do sleep 0.05; done; "
-        """echo $SHOAL_DIR $(cat pid; grep -o '"pid":[0-9]*' $SHOAL_DIR/status.json | cut -d: -f2); """
+        "echo $SHOAL_DIR $(cat pid; grep -oE '[0-9]+' $SHOAL_DIR/status.json); "
         "read line; exit 9"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

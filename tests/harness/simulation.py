@@ -148,5 +148,5 @@ class Simulation:
             assert len(gpus) == len(set(gpus)) <= built.gpus
         for job in state.jobs.values():
             if job.run and job.run.occupied:
-                licences.update({each.name: each.count for each in job.spec.resources.licenses})
+                licences.update({each.name: each.count for each in job.run.spec.resources.licenses})
         assert all(licences[each.name] <= each.count for each in state.config.licenses)

@@ -128,3 +128,9 @@ def test_a_long_chain_of_doomed_jobs_is_cancelled(site):
         ids.append(site.sbatch(f"-d afterok:{ids[-1]} --kill-on-invalid-dep=yes"))
     site.finish(ids[0], code=1)
     assert site.status(ids[-1]) == "CANCELLED"
+
+
+def test_an_array_cannot_be_cut_into_too_many_pieces(site):
+    array = site.sbatch("-H --array=0-999999")
+    assert site.ask(r.Cancel(jobs(f"{array}_[0-999999:3]"))).refusals[0].error is Error.ARRAY
+    assert len(site.job(array).tasks) == 1_000_000

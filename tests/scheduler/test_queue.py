@@ -5,6 +5,7 @@ from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
 from shoal_messages.jobs import Exit
+from shoal_scheduler.decisions.assignments import assignments
 
 
 @pytest.fixture
@@ -126,3 +127,25 @@ def test_removing_a_node_and_a_partition_strands_no_job(site):
     assert list(map(site.status, (running, named))) == ["PartitionConfig"] * 2
     site.ask(r.UpdateJobs(jobs(named), {"partitions": ["other"]}))
     assert site.status(named) == "RUNNING"
+
+
+def test_an_update_does_not_move_the_licences_of_an_attempt_that_is_ending():
+    site = Simulation(f"Licenses=cad:2\n{SMALL}")
+    job = site.sbatch("-L cad:2")
+    site.ask(r.Requeue(jobs(job), hold=True))
+    site.ask(r.UpdateJobs(jobs(job), {"licenses": []}))
+    site.finish(job)
+    assert site.state.licenses_used == {"cad": 0}
+
+
+def test_a_job_keeps_its_time_limit_in_another_partition():
+    site = Simulation(f"{SMALL}PartitionName=long Nodes=n1 DefaultTime=7-0")
+    job = site.sbatch("-H")
+    site.ask(r.UpdateJobs(jobs(job), {"partitions": ["long"], "cpus": 2}))
+    [terms] = site.job(job).terms
+    assert (terms.partition, terms.minutes, terms.size.cpus) == ("long", 60, 2)
+
+
+def test_a_job_that_counts_no_tasks_has_a_slot_for_each_cpu(site):
+    [first, _] = assignments(site.state, site.job(site.sbatch("-N2 -c2 --exclusive")))
+    assert first.tasks_per_node == "2(x2)"

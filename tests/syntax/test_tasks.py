@@ -11,7 +11,7 @@ spans = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 30), st.integers(1
 def both(triples):
     text = ",".join(f"{first}-{first + length}:{step}" for first, length, step in triples)
     indexes = {i for first, length, step in triples for i in range(first, first + length + 1, step)}
-    return TaskSet.parse(text), indexes
+    return parse_array(text)[0], indexes
 
 
 @given(spans)

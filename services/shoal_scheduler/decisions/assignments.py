@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from shoal_messages import events as e
-from shoal_messages.jobs import JobState
+from shoal_messages.jobs import JobState, Share
 from shoal_messages.orders import ArrayTask, Assignment, Control, SignalOrder
-from shoal_state import Job, State
+from shoal_state import Job, Run, State
 from shoal_syntax.dependencies import Dependency
 from shoal_syntax.durations import UNLIMITED
 from shoal_syntax.hostlist import run_lengths
@@ -45,13 +45,13 @@ def assignments(state: State, job: Job) -> Iterator[Assignment]:
         suspended=job.state is JobState.SUSPENDED,
         stop=job.ending.outcome if job.ending else None,
     )
-    spec, task = job.spec, None
+    spec, task = run.spec, None
     if len(spec.dependency.conditions) > _LONGEST_DEPENDENCY:
         spec = replace(spec, dependency=Dependency())
     if job.task is not None:
         tasks = state.arrays[job.array_id].tasks
         task = ArrayTask(job.array_id, job.task, len(tasks), tasks.first, tasks.last, tasks.step)
-    tasks_per_node = run_lengths(share.tasks for share in run.shares)
+    tasks_per_node = run_lengths(_slots(run, share) for share in run.shares)
     cpus_per_node = run_lengths(share.cpus for share in run.shares)
     for share in run.occupied.values():
         runs_script = share is run.shares[0]
@@ -77,3 +77,10 @@ def assignments(state: State, job: Job) -> Iterator[Assignment]:
             trace=job.trace,
             task=task,
         )
+
+
+def _slots(run: Run, share: Share) -> int:
+    """As in Slurm, a job that counts no tasks has room for as many as its CPUs allow."""
+    asked = run.spec.resources
+    counted = asked.tasks or asked.tasks_per_node or asked.tasks_per_gpu
+    return share.tasks if counted else max(share.cpus // run.terms.size.cpus_per_task, 1)

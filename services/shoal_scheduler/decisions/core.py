@@ -41,6 +41,10 @@ class Scheduler:
         """When a turn is needed even if nothing arrives."""
         return self._waiting.next_due
 
+    @property
+    def request_has_effects(self) -> bool:
+        return bool(self._books.groups and self._books.groups[-1])
+
     def begin_turn(self, now: float) -> None:
         self._books.now = now
         forget_old(self.state, now)
@@ -72,7 +76,7 @@ class Scheduler:
         except Refused as refused:
             answer = Answer(refusals=(refused.refusal,))
         # A refusal is stored too: a copy of the request that is still on its way must not succeed.
-        if books.groups[-1] or answer.refusals:
+        if self.request_has_effects or answer.refusals:
             books.emit(e.RequestAnswered(request.id, request.deadline, answer))
         return answer
 

@@ -111,7 +111,7 @@ def _facts(job: Job, array: Array | None, cluster: str) -> dict[str, str]:
     facts |= {"State": job.state, "Cause": job.ending.detail if job.ending else ""}
     if run:
         facts |= {"Nodes": run.nodelist, "CPUs": str(sum(share.cpus for share in run.shares))}
-        facts["Output"] = spec.files(job.id, job.array_id, job.task, run.shares[0].node).stdout
+        facts["Output"] = run.spec.files(job.id, job.array_id, job.task, run.shares[0].node).stdout
     if run and run.exit:
         facts["Exit code"] = f"{run.exit.code}:{run.exit.signal}"
         facts["CPU time"] = padded(int(run.exit.user_s + run.exit.system_s))

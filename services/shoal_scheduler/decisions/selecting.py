@@ -12,7 +12,7 @@ from shoal_scheduler.decisions.admission import is_admin
 from shoal_scheduler.decisions.books import Books
 from shoal_state import Job, State
 from shoal_syntax.jobids import JobRef
-from shoal_syntax.tasks import TaskSet
+from shoal_syntax.tasks import MAX_SPANS, TaskSet
 
 _MAX_REFUSALS = 1000
 
@@ -52,6 +52,8 @@ def pick(
                 if not admin and job.spec.user.uid != caller.uid:
                     raise Refused(not_yours, f"job {job.label} belongs to {job.spec.user.name}")
                 check(job)
+                if tasks and job.tasks and len((job.tasks - tasks).spans) > MAX_SPANS:
+                    raise Refused(Error.ARRAY, f"it would leave over {MAX_SPANS:,} ranges of tasks")
             except Refused as error:
                 objections.append(replace(error.refusal, job=job.label))
             else:

@@ -99,6 +99,7 @@ def _demand(inventory: Inventory, shape: Shape) -> Demand:
     whole_nodes = sharing.mode is Sharing.EXCLUSIVE or config.select_type == "select/linear"
     task_ceiling = MAX_TASKS_PER_NODE if asked.overcommit and asked.tasks else 0
     threads = asked.threads_per_core or asked.tasks_per_core * size.cpus_per_task
+    evenly = (asked.spread, asked.overcommit, asked.exclusive, whole_nodes, asked.tasks_per_node)
     return Demand(
         allowed=allowed,
         featured=allowed,
@@ -124,7 +125,7 @@ def _demand(inventory: Inventory, shape: Shape) -> Demand:
         whole_nodes=asked.exclusive or whole_nodes,
         contiguous=asked.contiguous,
         most_nodes=asked.spread or (asked.max_nodes > 0 and not asked.use_min_nodes),
-        balanced=asked.spread or asked.overcommit or asked.distribution.startswith(_DEALT_IN_TURN),
+        balanced=any(evenly) or asked.distribution.startswith(_DEALT_IN_TURN),
     )
 
 

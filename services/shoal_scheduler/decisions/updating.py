@@ -1,5 +1,6 @@
 """scontrol update, on jobs."""
 
+from math import ceil
 from typing import Any
 
 import msgspec
@@ -57,6 +58,7 @@ class _Revision(msgspec.Struct):
         minutes = job.run.terms.minutes if job.run else job.terms[0].minutes
         if self.action.add_minutes and minutes != UNLIMITED:
             changes["minutes"] = min(max(minutes + self.action.add_minutes, 1), MAX_MINUTES)
+        changes |= self._derived(job, changes.pop("end", 0), changes.pop("cpus", 0))
         if job.run and not job.requeued and (fixed := sorted(changes.keys() - _WHILE_RUNNING)):
             raise Refused(Error.NOT_PENDING, f"its {fixed[0]} cannot change once it has started")
         spec = admission.with_defaults(_with_changes(job.spec, changes), state.config)
@@ -72,10 +74,30 @@ class _Revision(msgspec.Struct):
         if job.run and "minutes" in changes:
             terms = tuple(replace(each, minutes=spec.minutes) for each in terms)
         elif _NEED_NEW_TERMS & changes.keys():
+            # A job that took its limit from a partition keeps it, where the new one allows.
+            partitions = map(state.config.partition, spec.partitions)
+            if not spec.minutes and all(
+                each and minutes <= each.max_minutes for each in partitions
+            ):
+                spec = replace(spec, minutes=minutes)
             terms = admission.terms_for(self.books.inventory, spec, self.caller)
         if not job.run:
             admission.check_times(spec, terms, self.books.now)
         return spec, terms
+
+    def _derived(self, job: Job, end: int, cpus: int) -> dict[str, int]:
+        """An end time and a total of CPUs, as the fields that they come to."""
+        changes, size = {}, job.terms[0].size
+        if end:
+            if not job.run:
+                raise Refused(Error.PENDING, "it has no end yet; set TimeLimit or Deadline")
+            seconds = end - job.run.started_at - job.run.paused_s
+            changes["minutes"] = min(max(ceil(seconds / 60), 1), MAX_MINUTES)
+        if cpus and size.tasks > 1:
+            changes["tasks"] = ceil(cpus / size.cpus_per_task)
+        elif cpus:
+            changes["cpus_per_task"] = cpus
+        return changes
 
 
 def _with_changes(spec: JobSpec, changes: dict[str, Any]) -> JobSpec:

@@ -191,7 +191,7 @@ def _window(call: Call, values: Values) -> tuple[int, int]:
         until = until or since
     if "refs" not in values:
         since = since or (now if "states" in values else call.moment("today"))
-        until = until or max(now + _CLOCK_SLACK_S, since)
+        until = until or now + _CLOCK_SLACK_S
     if until and since > until:
         start, end = (format_moment(moment, zone=call.zone) for moment in (since, until))
         raise error(f"Start time ({start}) requested is after end time ({end}).")

@@ -110,7 +110,7 @@ def job_files(
     id: int, array_id: int, task: int | None, tasks: str, spec: JobSpec, facts: RunFacts
 ) -> Files:
     in_array = task is not None or bool(tasks)
-    return spec.files(id, array_id if in_array else 0, task, batch_host(facts))
+    return facts.files or spec.files(id, array_id if in_array else 0, task, batch_host(facts))
 
 
 def file_path(which: str) -> Callable[..., str]:

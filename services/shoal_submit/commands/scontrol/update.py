@@ -45,6 +45,7 @@ JOB_KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "Dependency": ("dependency", str),
     "Deadline": ("deadline", str),
     "EligibleTime": ("begin", str),
+    "EndTime": ("end", str),
     "ExcNodeList": ("exclude", job_options.parse_nodelist),
     "Extra": ("extra", parse_text),
     "Features": ("constraint", parse_text),
@@ -61,6 +62,7 @@ JOB_KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "Nice": ("nice", parse_signed),
     "NodeList": ("nodelist", job_options.parse_nodelist),
     "NumNodes": ("nodes", job_options.parse_nodes),
+    "NumCPUs": ("cpus", parse_positive),
     "NumTasks": ("tasks", parse_positive),
     "OverSubscribe": ("oversubscribe", parse_yes_no),
     "Partition": ("partitions", job_options.parse_names),
@@ -70,6 +72,7 @@ JOB_KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "ReqNodeList": ("nodelist", job_options.parse_nodelist),
     "Requeue": ("requeue", parse_yes_no),
     "ReservationName": ("reservation", parse_text),
+    "Shared": ("oversubscribe", parse_yes_no),
     "StartTime": ("begin", str),
     "StdErr": ("stderr", job_options.parse_file),
     "StdIn": ("stdin", job_options.parse_file),
@@ -77,6 +80,7 @@ JOB_KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "TasksPerNode": ("tasks_per_node", parse_positive),
     "TimeLimit": ("minutes", str),
     "TimeMin": ("min_minutes", parse_limit),
+    "TresPerJob": ("gpus", lambda text: next(iter(job_options.parse_resources(text)), None)),
     "TresPerNode": ("gres", job_options.parse_resources),
     "WCKey": ("wckey", parse_text),
     "WorkDir": ("workdir", job_options.parse_path),
@@ -168,7 +172,7 @@ def _job_change(call: Call, name: str, text: str) -> dict[str, object]:
             return {"add_minutes": int(text[0] + "1") * parse_limit(text[1:])}
         case "minutes":
             return {field: parse_limit(text)}
-        case "begin" | "deadline":
+        case "begin" | "deadline" | "end":
             return {field: call.moment(text)}
         case "dependency":
             return {field: job_spec.dependency_from(text, call.advice.append)}
