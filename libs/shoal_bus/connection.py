@@ -8,6 +8,7 @@ from typing import TypeVar
 from nats import errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from shoal_telemetry.logs import log
 
@@ -15,6 +16,8 @@ INBOX = "shoal.inbox"
 ROLL_CALL = "shoal.roll_call"
 ORDERS = "shoal.orders"  # Followed by an agent's session.
 QUERIES = "shoal.queries"
+STEPS = "shoal.steps"  # Followed by a step's channel, and `in` or `out`.
+USAGE = "shoal.usage"  # Followed by a node's name, in hex.
 
 MAX_PAYLOAD = 8 << 20
 RETRY_PAUSE_S = 0.05
@@ -37,11 +40,15 @@ class Bus:
 
     async def subscribe(
         self, subject: str, receive: Callable[[Msg], object], queue: str = ""
-    ) -> None:
+    ) -> Subscription:
         async def callback(message: Msg) -> None:
             receive(message)
 
-        await self.client.subscribe(subject, queue, callback)
+        return await self.client.subscribe(subject, queue, callback)
+
+    async def unsubscribe(self, subscription: Subscription) -> None:
+        with suppress(*TRANSIENT):
+            await subscription.unsubscribe()
 
     async def send(self, subject: str, data: bytes) -> None:
         """At most once. Whoever needs the message asks again, or reconciles on reconnecting."""
@@ -64,8 +71,7 @@ class Bus:
             yield subject, queue
         finally:
             self.on_reconnect.remove(interrupt)
-            with suppress(*TRANSIENT):
-                await subscription.unsubscribe()
+            await self.unsubscribe(subscription)
 
     async def persist(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
         """Repeats an idempotent call until it is answered. Callers bound it with a timeout."""

@@ -9,9 +9,10 @@ from shoal_config.keys import Support as KeySupport
 from shoal_submit.catalogue import COMMANDS
 from shoal_submit.commands.scontrol.update import JOB_KEYS
 from shoal_submit.fields import history, nodes, queue
+from shoal_submit.fields.model import Named
 
 _GENERATED = "<!-- Written by `make docs` from the code's tables. -->"
-_FIELDS = {"squeue": queue.FIELDS, "sinfo": nodes.FIELDS, "sacct": history.FIELDS}
+_FIELDS: dict[str, Iterable[Named]] = {"squeue": queue.FIELDS, "sinfo": nodes.FIELDS, "sacct": history.FIELDS}
 
 
 def _row(*cells: str) -> str:

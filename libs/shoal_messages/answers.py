@@ -12,7 +12,7 @@ class Error(Enum):
     ALREADY_DONE = "Job/step already completing or completed"
     ALREADY_FINISHED = "Job has already finished"
     ARRAY = "Invalid job array specification"
-    CLUSTER = "Invalid cluster name"
+    BUSY = "Requested nodes are busy"
     CONFIGURATION = "Invalid configuration"
     CPU_COUNT = "More processors requested than permitted"
     DEPENDENCY = "Job dependency problem"
@@ -43,6 +43,7 @@ class Error(Enum):
     RESERVATION = "Requested reservation is invalid"
     TIME_LIMIT = "Requested time limit is invalid (missing or exceeds some limit)"
     TIME_MIN = "Invalid time-min specification (exceeds job's time or other limits)"
+    STEP_LIMIT = "Step limit reached for this job"
     USER_ID = "Invalid user id"
 
 
@@ -66,6 +67,17 @@ class Forecast(Record, frozen=True):
     partition: str
 
 
+class Layout(Record, frozen=True):
+    """Where a step runs, and what its file names may need to know of its job."""
+
+    step: int
+    nodelist: str
+    tasks_per_node: str
+    array: int
+    task: int | None
+    job_name: str
+
+
 class Answer(Record, frozen=True):
     """A request on several jobs may succeed for some and be refused for others."""
 
@@ -74,3 +86,7 @@ class Answer(Record, frozen=True):
     hints: tuple[str, ...] = ()
     forecast: Forecast | None = None
     host: str = ""
+    layout: Layout | None = None
+    busy: int | None = None  # No room for the step yet. So many of the job's steps have ended.
+    pending: bool = False  # With `busy`: the job itself has yet to start.
+    over: bool = False  # What was to be renewed has ended.

@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from shoal_config.model import Config, NodeGroup, NodeStatus, Partition, Record
 from shoal_messages.answers import Answer
+from shoal_messages.steps import StepSpec
+from shoal_messages.usage import Exit
 from shoal_messages.jobs import (
-    Exit,
     JobSpec,
     JobState,
     MailType,
@@ -142,7 +143,7 @@ class JobStarted(BaseEvent, tag="job.started"):
     partition: str
     minutes: int
     shares: tuple[Share, ...]
-    await_prologs: bool = False  # The script waits until the other nodes are prepared.
+    await_prologs: bool = False  # Nothing runs until the nodes have reported being prepared.
 
 
 class NodePrepared(BaseEvent, tag="job.node_prepared"):
@@ -191,6 +192,46 @@ class NodeVacated(BaseEvent, tag="job.node_vacated"):
     node: str
 
 
+class StepStarted(BaseEvent, tag="step.started"):
+    job: int
+    step: int
+    spec: StepSpec
+    shares: tuple[Share, ...]
+
+
+class StepSignalled(BaseEvent, tag="step.signalled"):
+    job: int
+    step: int
+    signal: int
+
+
+class StepStopping(BaseEvent, tag="step.stopping"):
+    job: int
+    step: int
+    at_once: bool = False  # KILL, without TERM's period of grace.
+    abandoned: bool = False  # Its srun has gone, so its output is not waited for.
+
+
+class StepExited(BaseEvent, tag="step.exited"):
+    """Its tasks on this node are gone, and their resources are free for other steps."""
+
+    job: int
+    step: int
+    node: str
+    outcome: JobState
+    ended_at: float
+    exit: Exit | None = None
+    detail: str = ""
+
+
+class StepVacated(BaseEvent, tag="step.vacated"):
+    """The node has handed over the last of the step's output."""
+
+    job: int
+    step: int
+    node: str
+
+
 class MailQueued(BaseEvent, tag="mail.queued"):
     id: int
     job: int
@@ -229,6 +270,11 @@ Event = (
     | JobsEnding
     | JobsRequeued
     | NodeVacated
+    | StepStarted
+    | StepSignalled
+    | StepStopping
+    | StepExited
+    | StepVacated
     | MailQueued
     | MailSettled
 )

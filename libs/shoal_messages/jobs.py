@@ -24,6 +24,7 @@ class JobState(StrEnum):
     TIMEOUT = "TIMEOUT"
     NODE_FAIL = "NODE_FAIL"
     DEADLINE = "DEADLINE"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
     REQUEUED = "REQUEUED"
 
 
@@ -81,6 +82,7 @@ class Reason(StrEnum):
     PARTITION_NODE_LIMIT = "PartitionNodeLimit"
     NON_ZERO_EXIT = "NonZeroExitCode"
     TIME_LIMIT = "TimeLimit"
+    OUT_OF_MEMORY = "OutOfMemory"
     DEADLINE = "DeadLine"
     LAUNCH_FAILURE = "JobLaunchFailure"
     NODE_DOWN = "NodeDown"
@@ -132,6 +134,7 @@ class Resources(Record, frozen=True, cache_hash=True):
     memory: Memory | None = None
     tmp_disk_mb: int = 0
     gres: tuple[Gres, ...] = ()
+    no_gres: bool = False  # A step that wants none of its job's.
     gpus: Gres | None = None
     gpus_per_node: tuple[Gres, ...] = ()
     gpus_per_socket: Gres | None = None
@@ -177,7 +180,8 @@ class JobSpec(Record, frozen=True):
     name: str
     user: User
     workdir: str
-    payload: PayloadRef
+    payload: PayloadRef | None = None  # None for an allocation, which has no script.
+    leased: bool = False  # It lasts only as long as the command that asked for it.
     resources: Resources = Resources()
     partitions: tuple[str, ...] = ()
     minutes: int = 0
@@ -261,18 +265,6 @@ class Share(Record, frozen=True, gc=False):
     gpu_indexes: tuple[int, ...] = ()
 
 
-class Exit(Record, frozen=True, gc=False):
-    """How a batch script ended, and what it and its children used."""
-
-    code: int = 0
-    signal: int = 0
-    user_s: float = 0
-    system_s: float = 0
-    max_rss_kb: int = 0
-    read_bytes: int = 0
-    written_bytes: int = 0
-
-
 class Payload(Record, frozen=True):
     """The private part of a submission. Never in the log."""
 
@@ -285,3 +277,5 @@ class Payload(Record, frozen=True):
     limits: dict[str, int]  # Soft limits, by the name that follows RLIMIT_.
     propagate: tuple[str, ...] = ()  # Replaces the site's choice of limits.
     login_environment: bool = False
+    programs: tuple[tuple[str, tuple[bytes, ...]], ...] = ()  # A step's ranks and commands.
+    x11_cookie: bytes = b""

@@ -2,13 +2,14 @@
 
 from msgspec import Struct
 
-from shoal_config.model import NodeRules, Record
+from shoal_config.model import NodeGroup, NodeRules, Record
 from shoal_messages.events import Checkpoint
 from shoal_messages.jobs import JobSpec, JobState, Share, SignalScope, Sizing
+from shoal_messages.steps import NO_STEP, StepSpec
 
 HEARTBEAT_S = 10
 
-AttemptKey = tuple[int, int, str]  # Job, attempt and node.
+AttemptKey = tuple[int, int, str, int]  # Job, attempt, node and step.
 
 
 class Control(Record, frozen=True):
@@ -17,6 +18,8 @@ class Control(Record, frozen=True):
     limit_s: int | None
     suspended: bool = False
     stop: JobState | None = None
+    at_once: bool = False
+    abandoned: bool = False
 
 
 class ArrayTask(Record, frozen=True):
@@ -34,6 +37,7 @@ class Assignment(Record, frozen=True):
     job: int
     attempt: int
     share: Share
+    built: NodeGroup
     runs_script: bool
     control: Control
     spec: JobSpec
@@ -52,7 +56,25 @@ class Assignment(Record, frozen=True):
 
     @property
     def key(self) -> AttemptKey:
-        return self.job, self.attempt, self.share.node
+        return self.job, self.attempt, self.share.node, NO_STEP
+
+
+class StepAssignment(Record, frozen=True):
+    """A node's part of a step. It follows the job's own assignment."""
+
+    job: int
+    attempt: int
+    step: int
+    share: Share
+    control: Control
+    spec: StepSpec
+    nodelist: str
+    tasks_per_node: str
+    node_index: int
+
+    @property
+    def key(self) -> AttemptKey:
+        return self.job, self.attempt, self.share.node, self.step
 
 
 class SignalOrder(Record, frozen=True):
@@ -67,7 +89,9 @@ class Orders(Struct, omit_defaults=True):
     number: int
     checkpoint: Checkpoint = Checkpoint()  # How far the log had got.
     assignments: list[Assignment] = []
+    steps: list[StepAssignment] = []
     signals: list[SignalOrder] = []
     forget: list[AttemptKey] = []  # Their end is in the log.
     complete: bool = False  # By now the session has been told of all that it should be running.
+    node_count: int = 0  # Of the session's nodes.
     diverged: str = ""  # The agent's earlier orders came from another log, so it must stop.

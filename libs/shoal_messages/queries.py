@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from shoal_config.model import Config, NodeStatus, Record
 from shoal_messages.events import Host
-from shoal_messages.jobs import Exit, Files, Share, Sizing
+from shoal_messages.usage import Exit
+from shoal_messages.jobs import Files, Share, Sizing
 from shoal_messages.requests import Caller, Selection
 from shoal_syntax.gres import Gres
 
@@ -24,6 +25,7 @@ class RunFacts(Record, frozen=True):
     tasks: int = 0
     head: Share | None = None  # The share on the script's node.
     exit: Exit | None = None
+    derived: Exit | None = None  # The worst of the steps' exits, and their usage.
     detail: str = ""
     files: Files | None = None  # If an update has since changed what the spec would give.
 
@@ -33,6 +35,7 @@ class JobRow(NamedTuple):
 
     id: int
     attempt: int
+    step: int  # NO_STEP, except in the table of steps.
     latest: bool
     array_id: int  # The job's own id, outside an array.
     task: int | None
@@ -58,7 +61,8 @@ class JobRow(NamedTuple):
     paused_s: int
     nodes: int
     cpus: int
-    head_cpus: int  # On the script's node; zero until the job starts.
+    head_cpus: int  # On the script's node; zero if no script has started.
+    steps: int  # How many have started, besides the script.
     memory_mb: int
     gpus: int
     nodelist: str
@@ -103,17 +107,27 @@ class ListJobs(Question, frozen=True):
     order: tuple[str, ...] = ()
 
 
+class ListSteps(Question, frozen=True):
+    """The steps of some attempts, as rows of the same form."""
+
+    attempts: list[tuple[int, int]]
+    columns: tuple[str, ...]
+    running: bool = False
+
+
 class DescribeCluster(Question, frozen=True):
     with_nodes: bool = True
 
 
-class AwaitEnd(Question, frozen=True):
-    """Answered with whether a job or a whole array has finished, once it has or after a while."""
+class Await(Question, frozen=True):
+    """Answered with whether a job has got so far, once it has or after a while."""
 
     job: int
+    start: bool = False  # Until it is ready for steps, rather than until it has finished.
+    steps_ended: int | None = None  # Or until more than so many of its steps have ended.
 
 
-AnyQuestion = ListJobs | DescribeCluster | AwaitEnd
+AnyQuestion = ListJobs | ListSteps | DescribeCluster | Await
 
 
 class Query(Struct, frozen=True):

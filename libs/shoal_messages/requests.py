@@ -7,7 +7,9 @@ from msgspec import Struct
 
 from shoal_config.model import Record
 from shoal_messages.events import Checkpoint, Host
-from shoal_messages.jobs import Exit, JobSpec, SignalScope
+from shoal_messages.steps import NO_STEP, StepSpec
+from shoal_messages.usage import Exit
+from shoal_messages.jobs import JobSpec, JobState, SignalScope
 from shoal_syntax.jobids import JobRef
 
 PATIENCE_S = 10  # From a request's first sending to its deadline.
@@ -86,6 +88,39 @@ class UpdateJobs(Action, frozen=True):
     throttle: int | None = None
 
 
+class StartStep(Action, frozen=True):
+    job: int
+    spec: StepSpec
+
+
+class StopStep(Action, frozen=True):
+    job: int
+    step: int
+    at_once: bool = False
+    abandoned: bool = False
+
+
+class SignalStep(Action, frozen=True):
+    job: int
+    step: int
+    signal: int
+
+
+class Renew(Action, frozen=True):
+    """The command that owns an allocation, or a step, is still there."""
+
+    job: int
+    step: int | None = None
+
+
+class Relinquish(Action, frozen=True):
+    """Ends an allocation, with the exit of the command that it was made for."""
+
+    job: int
+    exit: Exit
+    outcome: JobState | None = None  # If the exit does not tell.
+
+
 class NodeCommand(StrEnum):
     DRAIN = "DRAIN"
     DOWN = "DOWN"
@@ -129,6 +164,11 @@ AnyAction = (
     | Suspend
     | Resume
     | UpdateJobs
+    | StartStep
+    | StopStep
+    | SignalStep
+    | Renew
+    | Relinquish
     | UpdateNodes
     | UpdatePartition
     | Reconfigure
@@ -147,6 +187,8 @@ class Request(Struct, frozen=True, tag=True):
 
 class Fault(StrEnum):
     TIME_LIMIT = "time_limit"
+    MEMORY = "memory"
+    STOPPED = "stopped"  # A step that was ended from outside.
     LAUNCH = "launch"  # The job's own fault: a file, a folder or an interpreter.
     NODE = "node"  # The node's fault, before the script began: its prolog or its spool.
     LOST = "lost"  # The supervisor died, and the job's end is unknown.
@@ -158,17 +200,19 @@ class Progress(Record, frozen=True):
     job: int
     attempt: int
     node: str
+    step: int = NO_STEP
     prepared: bool = False
     ended_at: float = 0
     fault: Fault | None = None
     detail: str = ""
     exit: Exit | None = None
     epilog_error: str = ""
+    aborts: bool = False  # The step must end on its other nodes too.
     vacated: bool = False
 
     @property
-    def key(self) -> tuple[int, int, str]:
-        return self.job, self.attempt, self.node
+    def key(self) -> tuple[int, int, str, int]:
+        return self.job, self.attempt, self.node, self.step
 
 
 class Register(Struct, frozen=True, tag=True):

@@ -10,7 +10,8 @@ from shoal_config.reader import only_default
 from shoal_messages import events as e
 from shoal_messages.jobs import JobState, MailType, Reason
 from shoal_messages.requests import MEMORY_S
-from shoal_state.model import Array, Ending, Job, Node, Run, State
+from shoal_messages.usage import worst
+from shoal_state.model import Array, Ending, Job, Node, Run, State, Step
 from shoal_syntax import hostlist
 from shoal_syntax.tasks import TaskSet
 
@@ -20,6 +21,16 @@ _NOT_ELIGIBLE = {
     Reason.DEPENDENCY,
     Reason.DEPENDENCY_NEVER,
 }
+
+# Where a step's nodes end differently, the one furthest along this list tells most.
+_STEP_OUTCOMES = (
+    JobState.COMPLETED,
+    JobState.FAILED,
+    JobState.CANCELLED,
+    JobState.NODE_FAIL,
+    JobState.TIMEOUT,
+    JobState.OUT_OF_MEMORY,
+)
 
 Rule = TypeVar("Rule", bound=Callable[[State, Any, float], None])
 _RULES: dict[type, Callable[[State, Any, float], None]] = {}
@@ -72,7 +83,7 @@ def _touch_nodes(state: State, names: Iterable[str]) -> list[Node]:
 
 
 @_rule
-def _no_change(state: State, event: e.SchedulerStarted | e.JobsSignalled, at: float) -> None:
+def _no_change(state: State, event: e.SchedulerStarted | e.JobsSignalled | e.StepSignalled, at: float) -> None:
     pass
 
 
@@ -247,7 +258,8 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
         shares=event.shares,
         nodelist=hostlist.compress(occupied) if len(occupied) > 1 else event.shares[0].node,
         occupied=occupied,
-        unprepared={share.node for share in event.shares[1:] if event.await_prologs},
+        # A script's own node runs its prolog last, and then the script.
+        unprepared=set(list(occupied)[bool(job.spec.payload) :] if event.await_prologs else ()),
     )
     for node, share in zip(_touch_nodes(state, occupied), event.shares, strict=True):
         node.shares[job.id] = share
@@ -311,6 +323,8 @@ def _vacated(state: State, event: e.NodeVacated, at: float) -> None:
     job, run = _touch_run(state, event.job)
     [node] = _touch_nodes(state, [event.node])
     del run.occupied[event.node], node.shares[job.id]
+    for step in [step for step in run.steps.values() if event.node in step.occupied]:
+        _step_vacated(state, e.StepVacated(job.id, step.id, event.node), at)
     node.busy_at = at
     if not run.occupied:
         _count_licenses(state, run, -1)
@@ -355,6 +369,51 @@ def _next_attempt(state: State, job: Job, at: float) -> None:
     attempt.attempt, attempt.hold = job.attempt + 1, job.hold
     attempt.unmet = job.unmet and dict.fromkeys(job.unmet, False)
     _admit(state, attempt)
+
+
+def _touch_step(state: State, job_id: int, step_id: int) -> tuple[Run, Step]:
+    job, run = _touch_run(state, job_id)
+    state.changes.steps[job.id, job.attempt, step_id] = run.steps[step_id]
+    return run, run.steps[step_id]
+
+
+@_rule
+def _step_started(state: State, event: e.StepStarted, at: float) -> None:
+    _, run = _touch_run(state, event.job)
+    running = {share.node: share for share in event.shares}
+    nodelist = hostlist.compress(running)
+    run.steps[event.step] = Step(event.step, event.spec, at, event.shares, nodelist, running, set(running))
+    run.steps_started = event.step + 1
+    _touch_step(state, event.job, event.step)
+
+
+@_rule
+def _step_stopping(state: State, event: e.StepStopping, at: float) -> None:
+    _, step = _touch_step(state, event.job, event.step)
+    step.stopping = True
+    step.at_once |= event.at_once
+    step.abandoned |= event.abandoned
+
+
+@_rule
+def _step_exited(state: State, event: e.StepExited, at: float) -> None:
+    run, step = _touch_step(state, event.job, event.step)
+    del step.running[event.node]
+    step.outcome = max(step.outcome, event.outcome, key=_STEP_OUTCOMES.index)
+    step.ended_at = max(step.ended_at, event.ended_at, step.started_at)
+    step.exit, step.detail = worst((step.exit, event.exit)), step.detail or event.detail
+    run.derived = worst((run.derived, event.exit))
+    run.steps_ended += 1
+
+
+@_rule
+def _step_vacated(state: State, event: e.StepVacated, at: float) -> None:
+    run, step = _touch_step(state, event.job, event.step)
+    if event.node in step.running:  # It never started there, or the node has been given up on.
+        _step_exited(state, e.StepExited(event.job, step.id, event.node, JobState.CANCELLED, at), at)
+    step.occupied.remove(event.node)
+    if not step.occupied:
+        del run.steps[step.id]
 
 
 @_rule

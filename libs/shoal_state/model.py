@@ -7,9 +7,10 @@ from msgspec import Struct, field
 from shoal_config.model import Config, NodeStatus
 from shoal_messages.answers import Answer
 from shoal_messages.events import Host, MailQueued
+from shoal_messages.steps import StepSpec
+from shoal_messages.usage import Exit
 from shoal_messages.jobs import (
     UNFINISHED,
-    Exit,
     JobSpec,
     JobState,
     MailType,
@@ -21,6 +22,23 @@ from shoal_state.history import Outcomes, Standing, TaskIds
 from shoal_syntax.tasks import TaskSet
 
 BASE_PRIORITY = 2**31  # Leaves room for any --nice.
+
+
+class Step(Struct, gc=False):
+    id: int
+    spec: StepSpec
+    started_at: float
+    shares: tuple[Share, ...]
+    nodelist: str
+    running: dict[str, Share]
+    occupied: set[str]  # Nodes stay here until they have handed over their output.
+    stopping: bool = False
+    at_once: bool = False
+    abandoned: bool = False
+    outcome: JobState = JobState.COMPLETED
+    ended_at: float = 0
+    exit: Exit | None = None
+    detail: str = ""
 
 
 class Run(Struct, gc=False):
@@ -36,6 +54,10 @@ class Run(Struct, gc=False):
     suspended_at: float = 0
     paused_s: float = 0
     exit: Exit | None = None
+    steps: dict[int, Step] = {}  # Those that still occupy a node.
+    steps_started: int = 0
+    steps_ended: int = 0  # Counted on each node.
+    derived: Exit | None = None
 
     @property
     def due_at(self) -> float:
@@ -75,6 +97,11 @@ class Job(Struct, gc=False):
     @property
     def finished(self) -> bool:
         return self.state not in UNFINISHED
+
+    @property
+    def ready(self) -> bool:
+        """Whether steps can start."""
+        return self.state is JobState.RUNNING and not (self.run and self.run.unprepared)
 
     @property
     def priority(self) -> int:
@@ -147,6 +174,7 @@ class Changes(Struct):
     """What events have touched since someone last took it: the cue for indexes and projections."""
 
     jobs: dict[tuple[int, int], Job] = {}  # By id and attempt.
+    steps: dict[tuple[int, int, int], Step] = {}  # Their jobs are in `jobs`.
     started: list[Job] = []
     finished: list[Job] = []
     nodes: set[str] = set()

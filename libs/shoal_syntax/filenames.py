@@ -1,6 +1,7 @@
 """The patterns in `--output`, `--error` and `--input`."""
 
 import re
+from typing import NamedTuple
 
 NO_TASK = 4294967294  # What Slurm puts for %a outside an array.
 
@@ -8,17 +9,30 @@ _PATTERN = re.compile(r"%([0-9]*)(.)")
 _MAX_WIDTH = 10
 
 
+class InStep(NamedTuple):
+    id: int
+    node: int
+    rank: int
+
+
+def differs_by_node(pattern: str) -> bool:
+    return "\\" not in pattern and any(match[2] in "tnN" for match in _PATTERN.finditer(pattern))
+
+
 def default_output(in_array: bool) -> str:
     return "slurm-%A_%a.out" if in_array else "slurm-%j.out"
 
 
 def fill_pattern(
-    pattern: str, *, job: int, array: int, task: int | None, name: str, user: str, node: str
+    pattern: str, *, job: int, array: int, task: int | None, name: str, user: str, node: str, step: InStep | None = None
 ) -> str:
-    """As for a batch script. A backslash turns patterns off."""
+    """Without `step`, as for a batch script. A backslash turns patterns off."""
     index = NO_TASK if task is None else task
     numbers = {"A": array or job, "a": index, "b": index % 10, "J": job, "j": job, "n": 0, "t": 0}
     texts = {"%": "%", "N": node or "%N", "s": "batch", "u": user, "x": name}
+    if step:
+        numbers |= {"n": step.node, "s": step.id, "t": step.rank}
+        texts["J"] = f"{numbers.pop('J')}.{step.id}"
 
     def fill(match: re.Match[str]) -> str:
         if match[2] in numbers:

@@ -85,3 +85,8 @@ def run_lengths(counts: Iterable[int]) -> str:
     """Per-node counts as Slurm's variables hold them: `4(x2),1`."""
     runs = ((count, len(list(run))) for count, run in groupby(counts))
     return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
+
+
+def from_run_lengths(text: str) -> list[int]:
+    runs = (run.rstrip(")").partition("(x") for run in text.split(","))
+    return [int(count) for count, _, times in runs for _ in range(int(times or 1))]

@@ -12,10 +12,11 @@ from nats.aio.msg import Msg
 
 from shoal_accounting import database
 from shoal_accounting.projector import Projector
-from shoal_accounting.sql import select_jobs
+from shoal_accounting.sql import select_jobs, select_steps
 from shoal_bus.connection import MAX_PAYLOAD, Bus
-from shoal_messages.queries import KEEPALIVE_S, AwaitEnd, DescribeCluster, ListJobs, Page, Query
+from shoal_messages.queries import KEEPALIVE_S, Await, DescribeCluster, ListJobs, ListSteps, Page, Query
 from shoal_messages.requests import PATIENCE_S
+from shoal_state import State
 from shoal_telemetry.logs import log
 
 _ROWS_PER_PAGE = 2500
@@ -71,8 +72,8 @@ class Answering:
     async def _pages(self, query: Query) -> AsyncGenerator[tuple[bytes, bool], None]:
         await self._catch_up(query.position)
         match question := query.question:
-            case AwaitEnd():
-                yield _encode(await self._await_end(question.job)), True
+            case Await():
+                yield _encode(await self._await(question)), True
             case DescribeCluster():
                 view, position = await self._pool.fetchrow(_CLUSTER, question.with_nodes) or (
                     "",
@@ -82,7 +83,7 @@ class Answering:
                 data = view.encode()
                 for start in range(0, len(data), _PAGE_BYTES):
                     yield data[start : start + _PAGE_BYTES], start + _PAGE_BYTES >= len(data)
-            case ListJobs():
+            case ListJobs() | ListSteps():
                 async for page in self._list(question, query):
                     yield page
 
@@ -101,20 +102,22 @@ class Answering:
             self._projector.doubt()
             raise _Behind("the projections are being rebuilt")
 
-    async def _await_end(self, job: int) -> bool:
-        projector = self._projector
+    async def _await(self, question: Await) -> bool:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_AWAIT_S):
-                while not ((standing := projector.state.standing(job)) and standing.ended_at):
-                    await projector.advance()
+                while not _has_come(self._projector.state, question):
+                    await self._projector.advance()
                 return True
         return False
 
-    async def _list(self, question: ListJobs, query: Query) -> AsyncIterator[tuple[bytes, bool]]:
-        sql, parameters = select_jobs(question, self._projector.state.config, int(time.time()))
+    async def _list(self, question: ListJobs | ListSteps, query: Query) -> AsyncIterator[tuple[bytes, bool]]:
+        if isinstance(question, ListSteps):
+            sql, parameters = select_steps(question)
+        else:
+            sql, parameters = select_jobs(question, self._projector.state.config, int(time.time()))
         async with self._pool.acquire() as connection:
             self._check(await connection.fetchval("SELECT position FROM shoal.checkpoint"), query)
-            if question.filter.selection.refs and self._are_plain_jobs(question):
+            if isinstance(question, ListJobs) and self._are_plain_jobs(question):
                 for page in _encoded(await connection.fetch(sql, *parameters), last=True):
                     yield page
                 return
@@ -128,8 +131,16 @@ class Answering:
 
     def _are_plain_jobs(self, question: ListJobs) -> bool:
         """Then the answer is no longer than the question, and needs no cursor."""
-        arrays = self._projector.state.arrays
-        return not any(ref.id in arrays for ref in question.filter.selection.refs)
+        arrays, refs = self._projector.state.arrays, question.filter.selection.refs
+        return bool(refs) and not any(ref.id in arrays for ref in refs)
+
+
+def _has_come(state: State, question: Await) -> bool:
+    job = state.jobs.get(question.job)
+    if job and (question.start or question.steps_ended is not None):
+        ended = job.run.steps_ended if job.run else 0
+        return bool(job.ending) or (job.ready and (question.start or ended != question.steps_ended))
+    return bool((standing := state.standing(question.job)) and standing.ended_at)
 
 
 def _encoded(rows: list[asyncpg.Record], last: bool) -> Iterator[tuple[bytes, bool]]:

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 import asyncpg
 
 from shoal_accounting import database, schema
-from shoal_accounting.rows import as_json, job_row, node_row
+from shoal_accounting.rows import as_json, job_row, node_row, step_row
 from shoal_bus.log import Log
 from shoal_messages.events import Checkpoint
 from shoal_messages.queries import Json
@@ -107,8 +107,9 @@ class Projector:
             if id(job.spec) not in specs:
                 specs[id(job.spec)] = as_json(job.spec)
         present = changes.nodes & state.nodes.keys()
+        jobs = {key: job_row(state, job, specs[id(job.spec)]) for key, job in changes.jobs.items()}
         return (
-            [job_row(state, job, specs[id(job.spec)]) for job in changes.jobs.values()],
+            list(jobs.values()),
             [(name, as_json(node_row(state, name, state.nodes[name]))) for name in present],
             list(changes.nodes - present),
             as_json(state.config) if changes.config else None,
@@ -116,12 +117,13 @@ class Projector:
             self._folded.digest,
             self.position,
             self._folded.position,
+            [step_row(jobs[key[:2]], step) for key, step in changes.steps.items()],
         )
 
 
 async def _stored_checkpoint(connection: "asyncpg.Connection[asyncpg.Record]") -> Checkpoint:
     with suppress(asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError):
-        await connection.execute("SELECT FROM shoal.jobs, shoal.nodes, shoal.cluster LIMIT 0")
+        await connection.execute("SELECT FROM shoal.jobs, shoal.steps, shoal.nodes, shoal.cluster LIMIT 0")
         row = await connection.fetchrow("SELECT position, digest, layout FROM shoal.checkpoint")
         if row and row["layout"] == schema.LAYOUT:
             return Checkpoint(row["position"], row["digest"])

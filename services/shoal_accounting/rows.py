@@ -5,9 +5,12 @@ from signal import strsignal
 
 import msgspec
 
-from shoal_messages.jobs import STATE_CODES, Exit, JobSpec, JobState, Reason
+from shoal_messages.steps import NO_STEP
+from shoal_messages.usage import Exit
+from shoal_messages.jobs import STATE_CODES, JobSpec, JobState, Reason, Sizing
 from shoal_messages.queries import JobRow, Json, NodeRow, RunFacts
-from shoal_state import Job, Node, State
+from shoal_state import Job, Node, State, Step
+from shoal_syntax.durations import UNLIMITED
 from shoal_syntax.gres import GPU, Gres
 
 _LARGEST = 2**63 - 1
@@ -29,6 +32,7 @@ def job_row(state: State, job: Job, spec_json: Json) -> JobRow:
         tasks=sum(share.tasks for share in shares) or size.tasks,
         head=shares[0] if shares else None,
         exit=run.exit if run else None,
+        derived=run.derived if run else None,
         detail=ending.detail if ending else "",
         files=run.spec.files(job.id, job.array_id, job.task, shares[0].node)
         if run and run.spec is not spec
@@ -38,6 +42,7 @@ def job_row(state: State, job: Job, spec_json: Json) -> JobRow:
     return JobRow(
         id=job.id,
         attempt=job.attempt,
+        step=NO_STEP,
         latest=not (job.requeued and job.finished),
         array_id=job.array_id or job.id,
         task=job.task,
@@ -66,7 +71,8 @@ def job_row(state: State, job: Job, spec_json: Json) -> JobRow:
         memory_mb=min(
             sum(share.memory_mb for share in shares) if run else size.memory_mb, _LARGEST
         ),
-        head_cpus=shares[0].cpus if shares else 0,
+        head_cpus=shares[0].cpus if shares and spec.payload else 0,
+        steps=run.steps_started if run else 0,
         gpus=gpus if run else min(size.gpus, _LARGEST),
         nodelist=run.nodelist if run else "",
         hosts=[share.node for share in shares],
@@ -75,6 +81,34 @@ def job_row(state: State, job: Job, spec_json: Json) -> JobRow:
         cancelled_by=ending.cancelled_by if ending else None,
         spec=spec_json,
         facts=as_json(facts),
+    )
+
+
+def step_row(job: JobRow, step: Step) -> JobRow:
+    """Its job's row, with all that differs for the step."""
+    shares, ending = step.shares, None if step.running else step.exit or Exit()
+    code = STATE_CODES[step.outcome if ending else JobState.RUNNING]
+    started_at, ended_at = int(step.started_at), int(step.ended_at) if ending else 0
+    tasks = sum(share.tasks for share in shares)
+    return job._replace(
+        step=step.id,
+        name=step.spec.name,
+        state=code,
+        outcome=code,
+        minutes=step.spec.minutes or UNLIMITED,
+        started_at=started_at,
+        stopped_at=ended_at,
+        ended_at=ended_at,
+        paused_s=0,
+        nodes=len(shares),
+        cpus=sum(share.cpus for share in shares),
+        memory_mb=sum(share.memory_mb for share in shares),
+        gpus=sum(len(share.gpu_indexes) for share in shares),
+        nodelist=step.nodelist,
+        hosts=[share.node for share in shares],
+        exit_code=ending.code if ending else 0,
+        exit_signal=ending.signal if ending else 0,
+        facts=as_json(RunFacts(Sizing(), tasks, exit=ending, detail=step.detail)),
     )
 
 

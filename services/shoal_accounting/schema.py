@@ -17,6 +17,8 @@ _JOB_COLUMNS = ", ".join(
     f"{name} {_SQL_TYPES[kind]}" for name, kind in get_type_hints(JobRow).items()
 )
 
+_NEW_VALUES = ", ".join(f"{name} = excluded.{name}" for name in JobRow._fields[3:])
+
 UNFINISHED = "state IN ('PD', 'R', 'S', 'CG')"
 
 _TABLES = f"""
@@ -25,6 +27,7 @@ _TABLES = f"""
     CREATE INDEX ON shoal.jobs (state) WHERE {UNFINISHED};
     CREATE INDEX ON shoal.jobs (ended_at);
     CREATE INDEX ON shoal.jobs (uid, ended_at);
+    CREATE TABLE shoal.steps ({_JOB_COLUMNS}, PRIMARY KEY (id, attempt, step));
     CREATE TABLE shoal.nodes (name text PRIMARY KEY, node json NOT NULL);
     CREATE TABLE shoal.cluster (config json NOT NULL);
     CREATE TABLE shoal.checkpoint (
@@ -48,7 +51,11 @@ WRITE = f"""
     WITH jobs AS (
         INSERT INTO shoal.jobs SELECT * FROM unnest($1::shoal.jobs[])
         ON CONFLICT (id, attempt) DO UPDATE
-        SET {", ".join(f"{name} = excluded.{name}" for name in JobRow._fields[2:])}
+        SET {_NEW_VALUES}
+    ), steps AS (
+        INSERT INTO shoal.steps SELECT * FROM unnest($9::shoal.steps[])
+        ON CONFLICT (id, attempt, step) DO UPDATE
+        SET {_NEW_VALUES}
     ), nodes AS (
         INSERT INTO shoal.nodes SELECT * FROM unnest($2::shoal.nodes[])
         ON CONFLICT (name) DO UPDATE SET node = excluded.node

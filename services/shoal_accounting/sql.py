@@ -5,7 +5,7 @@ from msgspec import Struct
 from shoal_accounting.schema import UNFINISHED
 from shoal_config.model import Config
 from shoal_messages.jobs import DEFAULT_QOS, STATE_CODES, JobSpec, Resources
-from shoal_messages.queries import JobFilter, JobRow, ListJobs
+from shoal_messages.queries import JobFilter, JobRow, ListJobs, ListSteps
 from shoal_syntax.jobids import JobRef
 from shoal_syntax.tasks import TaskSet
 
@@ -54,9 +54,20 @@ class Statement(Struct):
         return f"(CASE WHEN started_at > 0 THEN {stopped} - started_at - paused_s ELSE 0 END)"
 
 
-def select_jobs(question: ListJobs, config: Config, now: int) -> tuple[str, list[object]]:
-    if unknown := set(question.columns) - set(JobRow._fields):
+def _column_list(columns: tuple[str, ...]) -> str:
+    if unknown := set(columns) - set(JobRow._fields):
         raise ValueError(f"unknown columns: {sorted(unknown)}")
+    return ", ".join(columns)
+
+
+def select_steps(question: ListSteps) -> tuple[str, list[object]]:
+    sql = f"""SELECT {_column_list(question.columns)}
+        FROM unnest($1::bigint[], $2::bigint[]) WITH ORDINALITY AS wanted (id, attempt, place)
+        JOIN shoal.steps USING (id, attempt) WHERE state = 'R' OR NOT $3 ORDER BY place, step"""
+    return sql, [*zip(*question.attempts, strict=True), question.running]
+
+
+def select_jobs(question: ListJobs, config: Config, now: int) -> tuple[str, list[object]]:
     statement, wanted = Statement(now), question.filter
     source = _by_id(statement, wanted.selection.refs) if wanted.selection.refs else "shoal.jobs"
     if wanted.history:
@@ -66,7 +77,7 @@ def select_jobs(question: ListJobs, config: Config, now: int) -> tuple[str, list
     _narrow(statement, wanted)
     order = ", ".join(_sort_key(statement, key) for key in question.order)
     where = " AND ".join(statement.conditions) or "true"
-    sql = f"SELECT {', '.join(question.columns)} FROM {source} WHERE {where}"
+    sql = f"SELECT {_column_list(question.columns)} FROM {source} WHERE {where}"
     return f"{sql} ORDER BY {order}" if order else sql, statement.parameters
 
 

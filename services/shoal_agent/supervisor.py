@@ -16,7 +16,8 @@ from shoal_agent import spawn, spool, tracker
 from shoal_agent.link import Link
 from shoal_agent.timekeeper import Act, Timekeeper
 from shoal_agent.wire import Deliver, Launch, Script, Steer
-from shoal_messages.jobs import Exit, JobState, SignalScope
+from shoal_messages.usage import Exit
+from shoal_messages.jobs import JobState, SignalScope
 from shoal_messages.requests import Fault, Progress
 
 _BLOCK_BYTES = 512

@@ -98,6 +98,8 @@ class _Loop:
             if self._reconnected:
                 self._reconnected = False
                 await self._journal.verify(self._checkpoint, "the scheduler")
+                self._scheduler.begin_turn(time.time())
+                self._scheduler.forgive_silence()
                 await self._call_roll()
             await self._turn()
             due = self._scheduler.next_due

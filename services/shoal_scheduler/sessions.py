@@ -7,7 +7,7 @@ from msgspec import Struct
 from shoal_messages import events as e
 from shoal_messages.orders import Orders
 from shoal_messages.requests import Progress
-from shoal_scheduler.decisions.assignments import affected, assignments
+from shoal_scheduler.decisions.assignments import affected, assignments, step_assignments
 from shoal_state import State
 
 _ASSIGNMENTS_PER_MESSAGE = 16
@@ -64,23 +64,30 @@ class Sessions:
     ) -> Iterator[tuple[str, Orders]]:
         """What to send once the turn's events are stored."""
         state = self._state
-        jobs, signals = affected(state, events)
+        found = affected(state, events)
         for session, orders in self._owed.items():
             if orders.complete and session in self._open:
-                names = self._open[session].nodes & state.nodes.keys()
-                jobs += (state.jobs[job] for name in names for job in state.nodes[name].shares)
-        for job in {job.id: job for job in jobs}.values():
+                for name in self._open[session].nodes & state.nodes.keys():
+                    for job_id in state.nodes[name].shares:
+                        found.add_all_of(state.jobs[job_id])
+        for job in found.jobs.values():
             for assignment in assignments(state, job):
-                session = self._of_node.get(assignment.share.node, "")
-                self._orders_for(session).assignments.append(assignment)
-        for signal in signals:
-            self._orders_for(self._of_node.get(signal.key[2], "")).signals.append(signal)
+                self._orders_on(assignment.share.node).assignments.append(assignment)
+        for (_, step_id), job in found.steps.items():
+            for step in step_assignments(job, step_id):
+                self._orders_on(step.share.node).steps.append(step)
+        for signal in found.signals:
+            self._orders_on(signal.key[2]).signals.append(signal)
         owed, self._owed = self._owed, {}
         for session in owed.keys() & self._open.keys():
             for orders in _in_pieces(owed[session]):
                 orders.number, orders.checkpoint = self._open[session].sent, checkpoint
+                orders.node_count = len(self._open[session].nodes)
                 self._open[session].sent += 1
                 yield session, orders
+
+    def _orders_on(self, node: str) -> Orders:
+        return self._orders_for(self._of_node.get(node, ""))
 
     def _orders_for(self, session: str) -> Orders:
         if session not in self._owed:
@@ -89,9 +96,12 @@ class Sessions:
 
 
 def _in_pieces(orders: Orders) -> Iterator[Orders]:
-    everything, size = orders.assignments, _ASSIGNMENTS_PER_MESSAGE
-    last = max(len(everything) - 1, 0) // size * size
-    for start in range(0, last, size):
-        yield Orders(number=0, assignments=everything[start : start + size])
-    orders.assignments = everything[last:]
+    """Jobs before their steps, and the rest last."""
+    size = _ASSIGNMENTS_PER_MESSAGE
+    while len(orders.assignments) > size or (orders.assignments and len(orders.steps) > size):
+        yield Orders(number=0, assignments=orders.assignments[:size])
+        del orders.assignments[:size]
+    while len(orders.steps) > size:
+        yield Orders(number=0, steps=orders.steps[:size])
+        del orders.steps[:size]
     yield orders

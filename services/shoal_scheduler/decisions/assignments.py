@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from shoal_messages import events as e
-from shoal_messages.jobs import JobState, Share
-from shoal_messages.orders import ArrayTask, Assignment, Control, SignalOrder
+from shoal_messages.jobs import JobState, Share, SignalScope
+from shoal_messages.orders import ArrayTask, Assignment, Control, SignalOrder, StepAssignment
+from shoal_messages.steps import NO_STEP
 from shoal_state import Job, Run, State
 from shoal_syntax.dependencies import Dependency
 from shoal_syntax.durations import UNLIMITED
@@ -15,25 +17,56 @@ from shoal_syntax.hostlist import run_lengths
 _LONGEST_DEPENDENCY = 1000  # A longer one would not fit in SLURM_JOB_DEPENDENCY.
 
 
-def affected(state: State, events: Iterable[e.Event]) -> tuple[list[Job], list[SignalOrder]]:
-    """The jobs whose nodes need new orders after these events, and the signals to pass on."""
-    ids: dict[int, None] = {}
-    signals = []
+class Affected(Struct):
+    """What some events mean for the nodes."""
+
+    jobs: dict[int, Job] = {}
+    steps: dict[tuple[int, int], Job] = {}
+    signals: list[SignalOrder] = []
+
+    def add_all_of(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        self.steps |= {(job.id, step): job for step in (job.run.steps if job.run else ())}
+
+
+def affected(state: State, events: Iterable[e.Event]) -> Affected:
+    found, jobs = Affected(), state.jobs
     for event in events:
         match event:
             case e.JobStarted() | e.JobUpdated():
-                ids[event.job] = None
-            case e.NodePrepared() if (run := state.jobs[event.job].run) and not run.unprepared:
-                ids[event.job] = None
+                found.jobs[event.job] = jobs[event.job]
+            case e.NodePrepared() if jobs[event.job].ready:
+                found.jobs[event.job] = jobs[event.job]
             case e.JobsEnding() | e.JobsSuspended() | e.JobsResumed():
-                ids.update(dict.fromkeys(event.jobs))
+                found.jobs |= {job: jobs[job] for job in event.jobs}
+            case e.StepStarted() | e.StepStopping():
+                found.steps[event.job, event.step] = jobs[event.job]
             case e.JobsSignalled():
-                signals += [
-                    SignalOrder((job.id, job.attempt, node), event.signal, event.scope)
-                    for job in map(state.jobs.__getitem__, event.jobs)
-                    for node in (job.run.occupied if job.run else ())
-                ]
-    return [job for job_id in ids if (job := state.jobs[job_id]).run], signals
+                for job in event.jobs:
+                    found.signals += _signals(jobs[job], NO_STEP, event.signal, event.scope)
+            case e.StepSignalled():
+                found.signals += _signals(jobs[event.job], event.step, event.signal, SignalScope.STEPS)
+    return found
+
+
+def _signals(job: Job, step: int, signal: int, scope: SignalScope) -> Iterator[SignalOrder]:
+    for node in job.run.occupied if job.run else ():
+        yield SignalOrder((job.id, job.attempt, node, step), signal, scope)
+
+
+def step_assignments(job: Job, step_id: int) -> Iterator[StepAssignment]:
+    if not job.run or not (step := job.run.steps.get(step_id)):
+        return
+    control = Control(
+        limit_s=None if step.spec.minutes in (0, UNLIMITED) else step.spec.minutes * 60,
+        stop=JobState.CANCELLED if step.stopping else None,
+        at_once=step.at_once,
+        abandoned=step.abandoned,
+    )
+    counts = run_lengths(share.tasks for share in step.shares)
+    for index, share in enumerate(step.shares):
+        if share.node in step.occupied:
+            yield StepAssignment(job.id, job.attempt, step.id, share, control, step.spec, step.nodelist, counts, index)
 
 
 def assignments(state: State, job: Job) -> Iterator[Assignment]:
@@ -51,16 +84,18 @@ def assignments(state: State, job: Job) -> Iterator[Assignment]:
     if job.task is not None:
         tasks = state.arrays[job.array_id].tasks
         task = ArrayTask(job.array_id, job.task, len(tasks), tasks.first, tasks.last, tasks.step)
+    groups, tasks = state.config.groups_by_node, sum(share.tasks for share in run.shares)
     tasks_per_node = run_lengths(_slots(run, share) for share in run.shares)
     cpus_per_node = run_lengths(share.cpus for share in run.shares)
     for share in run.occupied.values():
-        runs_script = share is run.shares[0]
+        runs_script = share is run.shares[0] and spec.payload is not None
         if runs_script and run.unprepared and not control.stop:
             continue
         yield Assignment(
             job=job.id,
             attempt=job.attempt,
             share=share,
+            built=groups[share.node],
             runs_script=runs_script,
             control=control,
             spec=spec,
@@ -69,7 +104,7 @@ def assignments(state: State, job: Job) -> Iterator[Assignment]:
             started_at=run.started_at,
             nodelist=run.nodelist,
             node_count=len(run.shares),
-            tasks=sum(each.tasks for each in run.shares) if runs_script else 0,
+            tasks=tasks,
             tasks_per_node=tasks_per_node,
             cpus_per_node=cpus_per_node,
             report_prepared=share.node in run.unprepared,

@@ -83,7 +83,7 @@ def requeue(books: Books, caller: r.Caller, action: r.Requeue) -> Answer:
             raise Refused(Error.PENDING)
         if not job.spec.requeue:
             raise Refused(
-                Error.DISABLED, "the job was submitted with --no-requeue, or JobRequeue=0"
+                Error.DISABLED, "it has no script, or --no-requeue or JobRequeue=0 forbids it"
             )
 
     picked = pick(books, caller, action.jobs, check)

@@ -1,14 +1,16 @@
 """One turn of the scheduler: begin it, hand it what has arrived, and finish it."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from shoal_config.model import Config
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal, Refused
-from shoal_scheduler.decisions import administering, controlling, reports, submitting, updating
+from shoal_scheduler.decisions import administering, controlling, reports, stepping, submitting, updating
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.leases import Leases
 from shoal_scheduler.decisions.waiting import Waiting
 from shoal_state import State, forget_old
 
@@ -19,6 +21,7 @@ class Scheduler:
         self._host, self._read_config = host, read_config
         self._books = Books(state)
         self._waiting = Waiting(self._books)
+        self._leases = Leases(self._books)
         self._deciders: dict[type, Callable[[Books, r.Caller, Any], Answer]] = {
             r.Submit: submitting.submit,
             r.Cancel: controlling.cancel,
@@ -29,6 +32,11 @@ class Scheduler:
             r.Suspend: controlling.suspend,
             r.Resume: controlling.resume,
             r.UpdateJobs: updating.update,
+            r.StartStep: stepping.start,
+            r.StopStep: stepping.stop,
+            r.SignalStep: stepping.signal,
+            r.Relinquish: stepping.relinquish,
+            r.Renew: self._leases.renew,
             r.UpdateNodes: administering.update_nodes,
             r.UpdatePartition: administering.update_partition,
             r.Reconfigure: self._reconfigure,
@@ -39,7 +47,7 @@ class Scheduler:
     @property
     def next_due(self) -> float | None:
         """When a turn is needed even if nothing arrives."""
-        return self._waiting.next_due
+        return min(filter(None, (self._waiting.next_due, self._leases.next_due)), default=None)
 
     @property
     def request_has_effects(self) -> bool:
@@ -51,15 +59,22 @@ class Scheduler:
 
     def finish_turn(self) -> list[list[e.Event]]:
         """The turn's events, in groups that must each be stored whole."""
+        self._leases.expire()
         self._waiting.advance()
         groups, self._books.groups = self._books.groups, []
+        self._leases.grant_for(chain.from_iterable(groups))
         return [group for group in groups if group]
 
     def take_office(self, config: Config) -> None:
         self._books.begin()
         self._books.emit(e.SchedulerStarted(self._host))
+        self.forgive_silence()
         if config != self.state.loaded:
             administering.configure(self._books, config)
+
+    def forgive_silence(self) -> None:
+        """The scheduler has been out of reach, so every lease starts afresh."""
+        self._leases.grant_all()
 
     def decide(self, request: r.Request) -> Answer:
         books = self._books

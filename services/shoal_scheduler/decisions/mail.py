@@ -2,6 +2,7 @@
 
 from shoal_messages import events as e
 from shoal_messages.jobs import JobState, MailType
+from shoal_messages.usage import Usage, total
 from shoal_scheduler.decisions.books import Books
 from shoal_state import Array, Job
 from shoal_syntax.durations import UNLIMITED, padded, padded_limit
@@ -111,8 +112,10 @@ def _facts(job: Job, array: Array | None, cluster: str) -> dict[str, str]:
     facts |= {"State": job.state, "Cause": job.ending.detail if job.ending else ""}
     if run:
         facts |= {"Nodes": run.nodelist, "CPUs": str(sum(share.cpus for share in run.shares))}
+    if run and spec.payload:
         facts["Output"] = run.spec.files(job.id, job.array_id, job.task, run.shares[0].node).stdout
     if run and run.exit:
+        used = total(each.usage for each in (run.exit, run.derived) if each) or Usage()
         facts["Exit code"] = f"{run.exit.code}:{run.exit.signal}"
-        facts["CPU time"] = padded(int(run.exit.user_s + run.exit.system_s))
+        facts["CPU time"] = padded(int(used.cpu_s))
     return facts

@@ -7,7 +7,9 @@ from shoal_messages import events as e
 from shoal_messages.jobs import JobState, Reason
 from shoal_messages.requests import Fault, Progress
 from shoal_scheduler.decisions.books import Books
-from shoal_state import Job
+from shoal_messages.steps import NO_STEP
+from shoal_messages.usage import Exit
+from shoal_state import Job, Step
 from shoal_syntax import hostlist
 
 NOT_RESPONDING = "Not responding"
@@ -15,6 +17,8 @@ MAX_AUTOMATIC_REQUEUES = 5  # A job that brings nodes down must not work through
 
 _OUTCOMES = {
     Fault.TIME_LIMIT: (JobState.TIMEOUT, Reason.TIME_LIMIT),
+    Fault.MEMORY: (JobState.OUT_OF_MEMORY, Reason.OUT_OF_MEMORY),
+    Fault.STOPPED: (JobState.CANCELLED, Reason.NONE),
     Fault.LAUNCH: (JobState.FAILED, Reason.LAUNCH_FAILURE),
     Fault.NODE: (JobState.REQUEUED, Reason.NODE_DOWN),
     Fault.LOST: (JobState.NODE_FAIL, Reason.SYSTEM_FAILURE),
@@ -65,6 +69,9 @@ def hear(books: Books, news: Progress) -> None:
     job = books.state.jobs.get(news.job)
     if not job or job.attempt != news.attempt or not job.run or news.node not in job.run.occupied:
         return
+    if news.step != NO_STEP:
+        _hear_of_step(books, job, job.run.steps.get(news.step), news)
+        return
     if news.prepared and news.node in job.run.unprepared:
         books.emit(e.NodePrepared(job.id, news.node), job)
     if news.exit and not job.run.exit:
@@ -79,16 +86,35 @@ def hear(books: Books, news: Progress) -> None:
     books.emit(e.NodeVacated(job.id, news.node), job)
 
 
+def _hear_of_step(books: Books, job: Job, step: Step | None, news: Progress) -> None:
+    if not step or news.node not in step.occupied:
+        return
+    if (news.aborts or news.fault) and not step.stopping and len(step.running) > 1:
+        at_once = news.fault not in (Fault.TIME_LIMIT, Fault.STOPPED)
+        books.emit(e.StepStopping(job.id, step.id, at_once), job)
+    if news.node in step.running and (news.exit or news.vacated):
+        outcome, _ = outcome_of(Fault.LAUNCH if news.fault is Fault.NODE else news.fault, news.exit)
+        ended_at = min(news.ended_at or books.now, books.now)
+        books.emit(e.StepExited(job.id, step.id, news.node, outcome, ended_at, news.exit, news.detail), job)
+    if news.vacated:
+        books.emit(e.StepVacated(job.id, step.id, news.node), job)
+
+
+def outcome_of(fault: Fault | None, ending: Exit | None) -> tuple[JobState, Reason]:
+    if fault:
+        return _OUTCOMES[fault]
+    if ending and not ending.failed:
+        return JobState.COMPLETED, Reason.NONE
+    return JobState.FAILED, Reason.NON_ZERO_EXIT
+
+
 def _end(books: Books, job: Job, news: Progress) -> None:
-    if news.fault:
-        outcome, reason = _OUTCOMES[news.fault]
-    elif news.exit and not (news.exit.code or news.exit.signal):
-        outcome, reason = JobState.COMPLETED, Reason.NONE
-    else:
-        outcome, reason = JobState.FAILED, Reason.NON_ZERO_EXIT
+    outcome, reason = outcome_of(news.fault, news.exit)
+    never_began = news.fault is Fault.NODE  # So even --no-requeue allows another attempt.
+    if never_began and job.run and job.run.steps_started:
+        outcome, never_began = JobState.NODE_FAIL, False
     # A node's clock may be ahead, and an end in the future would hide the job from sacct.
     ended_at = min(news.ended_at, books.now)
     books.emit(e.JobsEnding([job.id], outcome, reason, news.detail, ended_at=ended_at), job)
-    never_began = news.fault is Fault.NODE  # So even --no-requeue allows another attempt.
     if never_began or (news.fault is Fault.LOST and _may_run_again(job)):
         books.emit(e.JobsRequeued([job.id]), job)

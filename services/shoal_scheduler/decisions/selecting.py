@@ -38,7 +38,7 @@ def pick(
     refusals: list[Refusal] = []
     matches = _matcher(selection)
     for ref in selection.refs or [None]:
-        found = list(_named(state, ref)) if ref else _unfinished(state, caller, selection, admin)
+        found = list(named(state, ref)) if ref else _unfinished(state, caller, selection, admin)
         if ref and not found:
             known = state.standing_of_record(ref.id) is not None and not ref.tasks
             refusals.append(
@@ -75,7 +75,7 @@ def _unfinished(
     ]
 
 
-def _named(state: State, ref: JobRef) -> Iterator[tuple[Job, TaskSet | None]]:
+def named(state: State, ref: JobRef) -> Iterator[tuple[Job, TaskSet | None]]:
     array, jobs = state.arrays.get(ref.id), state.jobs
     if not array:
         if ref.id in jobs and not ref.tasks:

@@ -36,8 +36,7 @@ def place(load: Load, requests: Sequence[Request], available: NodeSet) -> list[S
     return []
 
 
-@lru_cache(maxsize=4096)
-def requests_for(inventory: Inventory, shape: Shape) -> list[Request]:
+def build_requests(inventory: Inventory, shape: Shape) -> list[Request]:
     """The ways to place a shape, best first. Raises Refused if it names what does not exist."""
     asked = shape.resources
     base = _demand(inventory, shape)
@@ -63,6 +62,9 @@ def requests_for(inventory: Inventory, shape: Shape) -> list[Request]:
         )
         requests.append(Request(inventory.pool, demand))
     return requests
+
+
+requests_for = lru_cache(maxsize=4096)(build_requests)
 
 
 def _choices(inventory: Inventory, expression: str) -> list[constraints.Choice]:

@@ -183,7 +183,7 @@ class Waiting:
         shares = inventory.to_shares(slices, lambda name: nodes[name].shares.values())
         if per_gpu := job.spec.resources.tasks_per_gpu:
             shares = tuple(replace(s, tasks=len(s.gpu_indexes) * per_gpu) for s in shares)
-        await_prologs = len(shares) > 1 and bool(self._state.config.rules.prolog)
+        await_prologs = bool(self._state.config.rules.prolog)
         books.emit(e.JobStarted(job.id, partition, minutes, shares, await_prologs), job)
 
     def _explain(self) -> None:

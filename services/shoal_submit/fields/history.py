@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from shoal_messages.jobs import DEFAULT_QOS, Exit, JobSpec
+from shoal_messages.usage import Exit
+from shoal_messages.jobs import DEFAULT_QOS, JobSpec
 from shoal_messages.queries import RunFacts
 from shoal_submit.fields import texts
 from shoal_submit.fields.model import Field, Style, by_name

@@ -1,0 +1,71 @@
+"""What passes between srun and the nodes of its step. Nodes are numbered within the step.
+
+Output is numbered, and a node keeps it until srun's client has written it. Input goes one piece at
+a time, and the client keeps each piece until every node has taken it. So any message may be lost.
+"""
+
+from msgspec import Struct
+
+from shoal_messages.jobs import JobState
+
+STDIN, TUNNELS = LANES = range(2)  # Of input. A task that reads nothing must not stall windows.
+
+
+class _Message(Struct, omit_defaults=True, tag=True):
+    pass
+
+
+class Output(_Message):
+    node: int
+    number: int = 0
+    stdout: bytes = b""
+    stderr: bytes = b""
+    tunnels: bytes = b""  # As `shoal_client.pack` makes them: a connection's id, and its bytes.
+    exits: list[tuple[int, int]] = []  # A rank, and its exit code or minus its signal.
+    outcome: JobState | None = None  # In a node's last message.
+
+
+class Waiting(_Message):
+    """The node has sent so many messages, and has waited a while for them to be acknowledged."""
+
+    node: int
+    sent: int
+
+
+class Taken(_Message):
+    """The number of the next piece that the node wants in each lane."""
+
+    node: int
+    wanted: list[int]
+
+
+FromNode = Output | Waiting | Taken
+
+
+class Ack(_Message):
+    written: dict[int, int]
+    resend_from: dict[int, int] = {}
+    last: bool = False  # Every node has finished.
+
+
+class Input(_Message):
+    lane: int
+    number: int
+    data: bytes  # Empty at the end of standard input.
+
+
+class Resize(_Message):
+    rows: int
+    columns: int
+
+
+class Gather(_Message):
+    """From node to node, for MPI. Whoever has been through that round answers a repeat."""
+
+    round: int
+    node: int
+    data: bytes
+    repeat: bool = False
+
+
+ToNodes = Ack | Input | Resize | Gather

@@ -1,0 +1,139 @@
+"""Where in its job's allocation a step runs. The core sees the allocation as a small cluster."""
+
+from msgspec.structs import replace
+
+from shoal_config.model import Config, NodeGroup, Partition, Per
+from shoal_messages.answers import Error, Refused
+from shoal_messages.jobs import Resources, Share, Sizing
+from shoal_messages.steps import StepSpec
+from shoal_placement import Load
+from shoal_scheduler.decisions.inventory import Inventory
+from shoal_scheduler.decisions.shapes import Shape, build_requests, place
+from shoal_state import Run
+from shoal_syntax import hostlist
+from shoal_syntax.gres import GPU
+
+_PARTITION = "job"
+
+
+def place_step(run: Run, spec: StepSpec) -> tuple[Share, ...] | None:
+    """None if other steps are in the way. Raises Refused if it could never fit."""
+    if spec.whole_job:
+        return run.shares
+    asked, inventory = _with_defaults(run, spec), _as_cluster(run)
+    size = Sizing(
+        memory=asked.memory,
+        cpus_per_task=asked.cpus_per_task or 1,
+        cpus_per_gpu=asked.cpus_per_gpu,
+    )
+    requests = build_requests(inventory, Shape(_PARTITION, asked, size))
+    if not place(inventory.idle, requests, inventory.pool.everything):
+        raise _why_never(run, asked)
+    load, held = Load(inventory.pool), _held_by_steps(run, spec)
+    for share in held:
+        load.claim(inventory.to_slice(share))
+    if not (slices := place(load, requests, inventory.pool.everything)):
+        return None
+    shares = inventory.to_shares(slices, lambda _: ())
+    return tuple(_within_job(share, run.occupied[share.node], spec, held) for share in shares)
+
+
+def _with_defaults(run: Run, spec: StepSpec) -> Resources:
+    """What the step leaves unsaid comes from its job."""
+    asked, job, total = spec.resources, run.spec.resources, len(run.shares)
+    if asked.min_nodes > total:
+        detail = f"Only allocated {total} nodes asked for {asked.min_nodes}"
+        raise Refused(Error.NODE_COUNT, detail=detail)
+    named = hostlist.expand(asked.nodelist)
+    if outside := [name for name in named if name not in run.occupied]:
+        raise Refused(Error.NODE_CONFIG, f"{outside[0]} is not one of the job's nodes, {run.nodelist}")
+    excluded = run.occupied.keys() & hostlist.expand(asked.exclude)
+    excluded |= {share.node for share in run.shares[: spec.relative or 0]}
+    inherits_counts = not (asked.tasks or asked.tasks_per_node or spec.external_launcher)
+    per_node = job.tasks_per_node if inherits_counts else asked.tasks_per_node
+    tasks = asked.tasks
+    if inherits_counts and (job.tasks or job.tasks_per_gpu) and not (per_node and asked.min_nodes):
+        tasks = sum(share.tasks for share in run.shares)
+    most = min(asked.max_nodes or len(named) or total - len(excluded), total)
+    nodes = max(min(most, tasks or most), 1)
+    inherits_cpus = not (asked.cpus_per_gpu or spec.external_launcher)
+    cpus_per_task = asked.cpus_per_task or (job.cpus_per_task if inherits_cpus else 0)
+    overcommit = asked.overcommit or job.overcommit or spec.external_launcher
+    return replace(
+        asked,
+        min_nodes=min(asked.min_nodes or nodes, nodes),
+        max_nodes=nodes,
+        tasks=tasks,
+        tasks_per_node=per_node,
+        cpus_per_task=cpus_per_task,
+        gpus_per_task=asked.gpus_per_task or (job.gpus_per_task if _inherits_gpus(spec) else None),
+        memory=asked.memory if asked.memory and asked.memory.mb else None,
+        exclude=",".join(sorted(excluded)),
+        exclusive=not (spec.exact or cpus_per_task or asked.cpus_per_gpu or overcommit),
+        overcommit=overcommit,
+        spread=True,
+    )
+
+
+def _inherits_gpus(spec: StepSpec) -> bool:
+    return not (spec.resources.all_gres or spec.resources.no_gres or spec.external_launcher)
+
+
+def _as_cluster(run: Run) -> Inventory:
+    groups = tuple(
+        NodeGroup(share.node, share.cpus, memory_mb=share.memory_mb or 2**40, gres=share.gres)
+        for share in run.shares
+    )
+    return Inventory(Config(groups, (Partition(_PARTITION, run.nodelist),)))
+
+
+def _held_by_steps(run: Run, spec: StepSpec) -> list[Share]:
+    """What other steps keep from this one: memory and GPUs count only if they were asked for."""
+    if spec.overlap or spec.external_launcher:
+        return []
+    held = []
+    for step in run.steps.values():
+        if step.spec.overlap or step.spec.external_launcher:
+            continue
+        asked = step.spec.resources
+        keeps_gpus = bool(asked.all_gres or run.spec.resources.gpus_per_task)
+        for share in step.running.values():
+            own = replace(share, shared=False, memory_mb=share.memory_mb if asked.memory else 0)
+            held.append(own if keeps_gpus else replace(own, gres=(), gpu_indexes=()))
+    return held
+
+
+def _within_job(share: Share, whole: Share, spec: StepSpec, held: list[Share]) -> Share:
+    """Turns counts of GPUs into some of the job's, and fills in what was not asked for."""
+    asked = spec.resources
+    if spec.external_launcher:
+        return replace(whole, tasks=share.tasks)
+    if not (asked.memory and asked.memory.mb):
+        share = replace(share, memory_mb=whole.memory_mb)
+    elif asked.memory.per is Per.NODE:
+        share = replace(share, memory_mb=asked.memory.mb)
+    if asked.no_gres:
+        return replace(share, gres=(), gpu_indexes=())
+    if not share.gres:
+        return replace(share, gres=whole.gres, gpu_indexes=whole.gpu_indexes)
+    taken = {index for other in held if other.node == share.node for index in other.gpu_indexes}
+    models = (gres.model for gres in whole.gres if gres.name == GPU for _ in range(gres.count))
+    free = [(index, model) for index, model in zip(whole.gpu_indexes, models, strict=False) if index not in taken]
+    indexes = [
+        index
+        for gres in share.gres
+        if gres.name == GPU
+        for index in [index for index, model in free if model == gres.model][: gres.count]
+    ]
+    return replace(share, gpu_indexes=tuple(sorted(indexes)))
+
+
+def _why_never(run: Run, asked: Resources) -> Refused:
+    cpus = sum(share.cpus for share in run.shares)
+    has = f"the job has {cpus} CPUs on {run.nodelist}"
+    if asked.all_gres:
+        gres = ", ".join(sorted({str(gres) for share in run.shares for gres in share.gres}))
+        return Refused(Error.GRES, f"{has}, and on each node {gres or 'no GPUs'}")
+    if asked.memory and max(asked.tasks, 1) * (asked.cpus_per_task or 1) <= cpus:
+        return Refused(Error.MEMORY, f"the job has {run.shares[0].memory_mb} MB on a node")
+    return Refused(Error.CPU_COUNT, f"{has}; --overcommit puts several tasks on one")
