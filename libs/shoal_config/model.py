@@ -47,6 +47,7 @@ class NodeGroup(Record, frozen=True):
     comment: str = ""
     status: NodeStatus = NodeStatus.UP
     reason: str = ""
+    gpu_files: tuple[str, ...] = ()  # From gres.conf: none, or one for each GPU, "" if not known.
 
     @property
     def cpus_per_core(self) -> int:
@@ -57,6 +58,11 @@ class NodeGroup(Record, frozen=True):
     @property
     def gpus(self) -> int:
         return sum(gres.count for gres in self.gres if gres.name == GPU)
+
+    @property
+    def gpu_models(self) -> tuple[str, ...]:
+        """The model at each of a node's GPU indexes."""
+        return tuple(g.model for g in self.gres if g.name == GPU for _ in range(g.count))
 
 
 class PartitionState(StrEnum):
