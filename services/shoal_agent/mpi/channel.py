@@ -1,8 +1,9 @@
-"""Lines over a Unix socket. The other end is the user's, and can never block the supervisor."""
+"""Lines over a socket. The other end is the user's, and can never block the supervisor."""
 
 import socket
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from shoal_agent.reactor import Reactor
 
@@ -49,7 +50,8 @@ class Channel:
         if b"\n" in data:
             *lines, self._partial = self._partial.split(b"\n")
             for line in lines:
-                self._on_line(bytes(line))
+                if self._open:
+                    self._on_line(bytes(line))
         if self._open and (not data or len(self._partial) > self._max_line_bytes):
             self.close()
             self._on_end()
@@ -69,7 +71,8 @@ class Channel:
         except BlockingIOError:
             pass
         except OSError:
-            self._socket.shutdown(socket.SHUT_RDWR)  # So that the next read reports the end.
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # So that the next read reports the end.
             self._discard_unsent()
         # A peer that takes no answers is not read either, which bounds the queue.
         descriptor, stalled = self._socket.fileno(), bool(self._unsent)

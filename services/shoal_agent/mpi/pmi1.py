@@ -1,22 +1,27 @@
-"""The PMI-1 wire protocol, which MPICH speaks, without any I/O.
+"""The PMI-1 wire protocol, which MPICH speaks.
 
 A rank sends one line of `name=value` words and waits for one in return. What it puts in the
 store is seen by all ranks after their next barrier.
+
+Ranks call on a port. They could inherit a socket as PMI_FD, but MPI_Finalize shuts that down for
+the whole task, so that its second program would fail.
 """
 
-from collections.abc import Callable
-from itertools import groupby
+import socket
+from functools import partial
 
-from shoal_agent.mpi.exchange import Exchange
+from shoal_agent.mpi.channel import Channel
+from shoal_agent.mpi.layout import process_mapping
+from shoal_agent.mpi.program import Program
 from shoal_agent.mpi.roll import Roll
-from shoal_agent.mpi.world import MAX_GATHER_BYTES, World
+from shoal_agent.mpi.world import MAX_GATHER_BYTES, Gather, World
+from shoal_agent.reactor import Reactor
 
-MAX_LINE_BYTES = 4096
-_MAX_VALUE_BYTES = 1024
-_MAPPING_KEY = b"PMI_process_mapping"
+FIRST_BYTE = b"c"  # Of "cmd=".
+_MAX_LINE_BYTES = 4096
 _UNSUPPORTED = b" rc=-1 msg=not_supported"
 _FIXED_ANSWERS = {
-    b"get_maxes": b"cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=%d" % _MAX_VALUE_BYTES,
+    b"get_maxes": b"cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024",
     b"get_appnum": b"cmd=appnum appnum=0",
     b"publish_name": b"cmd=publish_result" + _UNSUPPORTED,
     b"unpublish_name": b"cmd=unpublish_result" + _UNSUPPORTED,
@@ -24,29 +29,58 @@ _FIXED_ANSWERS = {
 }
 
 
-class Pmi1:
-    def __init__(
-        self, world: World, roll: Roll, exchange: Exchange, answer: Callable[[int, bytes], None]
-    ) -> None:
-        self._world, self._roll, self._exchange, self._answer = world, roll, exchange, answer
+def variables(world: World, rank: int, address: str) -> dict[bytes, bytes]:
+    number, size = b"%d" % rank, b"%d" % world.size
+    return {
+        b"PMI_PORT": address.encode(),
+        b"PMI_ID": number,
+        b"PMI_RANK": number,
+        b"PMI_SIZE": size,
+    }
+
+
+class Pmi1Program(Program):
+    protocol = b"pmi1"
+
+    def __init__(self, world: World, reactor: Reactor, gather: Gather, roll: Roll) -> None:
+        super().__init__(world, reactor, gather, roll)
+        self._channels: dict[int, Channel] = {}
         self._store: dict[bytes, bytes] = {}
         self._unshared = bytearray()
         self._waiting: set[int] = set()
-        self._new_program = False
+        if mapping := process_mapping(world.ranks):
+            self._store[b"PMI_process_mapping"] = mapping
 
-    def handle(self, rank: int, line: bytes) -> None:
+    def join(self, rank: int, connection: socket.socket) -> None:
+        on_line, on_end = partial(self._hear, rank), partial(self._disconnected, rank)
+        self._channels[rank] = Channel(connection, self._reactor, on_line, on_end, _MAX_LINE_BYTES)
+
+    def catch_up(self, rank: int) -> None:
+        if channel := self._channels.get(rank):
+            channel.read()
+
+    def close(self) -> None:
+        for channel in self._channels.values():
+            channel.close()
+
+    def _hear(self, rank: int, line: bytes) -> None:
         request = dict(word.partition(b"=")[::2] for word in line.split())
-        if answer := self._decide(rank, request):
-            self._answer(rank, answer)
+        if answer := self._answer(rank, request):
+            self._channels[rank].send(answer)
 
-    def _decide(self, rank: int, request: dict[bytes, bytes]) -> bytes | None:
-        match request.get(b"cmd", b""):
+    def _answer(self, rank: int, request: dict[bytes, bytes]) -> bytes | None:
+        match request.get(b"cmd") or request.get(b"mcmd", b""):
             case command if command in _FIXED_ANSWERS:
                 return _FIXED_ANSWERS[command]
+            case b"initack":
+                place = self._world.size, rank
+                return b"cmd=initack\ncmd=set size=%d\ncmd=set rank=%d\ncmd=set debug=0" % place
+            case b"init" if request.get(b"pmi_version") == b"1":
+                return b"cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0"
             case b"init":
-                return self._init(rank, request.get(b"pmi_version", b""))
+                self._roll.fail(rank, f"rank {rank} needs PMI-2, which srun lacks: use mpiexec")
             case b"get_my_kvsname":
-                return b"cmd=my_kvsname kvsname=shoal_" + self._world.name.encode()
+                return b"cmd=my_kvsname kvsname=" + self._world.namespace.encode()
             case b"get_universe_size":
                 return b"cmd=universe_size size=%d" % self._world.size
             case b"put":
@@ -56,28 +90,14 @@ class Pmi1:
             case b"barrier_in":
                 self._enter_barrier(rank)
             case b"finalize":
-                self._roll.finalised(rank)
+                self._finalised(rank)
                 return b"cmd=finalize_ack"
             case b"abort":
-                return self._abort(rank, request.get(b"exitcode", b""))
-            case b"" if b"mcmd" not in request:
-                pass  # Not PMI at all: a script has written to the descriptor.
+                self._roll.aborted(rank, _exit_code(request.get(b"exitcode", b"")))
+                return b"cmd=" if self._roll.alone else None  # Any answer lets it exit.
             case command:
-                name = (command or request[b"mcmd"])[:40].decode(errors="replace")
+                name = command[:40].decode(errors="replace")
                 self._roll.fail(rank, f"rank {rank} made the unsupported PMI request {name!r}")
-        return None
-
-    def _init(self, rank: int, version: bytes) -> bytes | None:
-        if version != b"1":
-            self._roll.fail(rank, f"rank {rank} needs a PMI version other than 1: use mpiexec")
-            return None
-        self._roll.initialised(rank)
-        self._new_program = True
-        return b"cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0"
-
-    def _abort(self, rank: int, code: bytes) -> bytes | None:
-        is_number = code.removeprefix(b"-").isdigit() and len(code) < 12
-        self._roll.aborted(rank, int(code) if is_number else 1)
         return None
 
     def _put(self, key: bytes, value: bytes) -> bytes:
@@ -88,10 +108,9 @@ class Pmi1:
         return b"cmd=put_result rc=0 msg=success"
 
     def _get(self, key: bytes) -> bytes:
-        value = process_mapping(self._world.ranks) if key == _MAPPING_KEY else self._store.get(key)
-        if value is None:
+        if key not in self._store:
             return b"cmd=get_result rc=-1 msg=key_not_found value=unknown"
-        return b"cmd=get_result rc=0 msg=success value=" + value
+        return b"cmd=get_result rc=0 msg=success value=" + self._store[key]
 
     def _enter_barrier(self, rank: int) -> None:
         self._waiting.add(rank)
@@ -101,38 +120,14 @@ class Pmi1:
             self._unshared.clear()
             self._exchange(entries, self._leave_barrier)
 
-    def _leave_barrier(self, parts: list[bytes]) -> None:
-        if self._new_program:  # Only now is it certain that no rank still reads the last one's.
-            self._new_program = False
-            self._store.clear()
-        self._store.update(entry.partition(b" ")[::2] for entry in b"".join(parts).splitlines())
-        for rank in self._world.local_ranks:
-            self._answer(rank, b"cmd=barrier_out")
+    def _leave_barrier(self, entries: bytes) -> None:
+        self._store.update(entry.partition(b" ")[::2] for entry in entries.splitlines())
+        for channel in self._channels.values():
+            channel.send(b"cmd=barrier_out")
 
 
-def process_mapping(ranks: list[list[int]]) -> bytes | None:
-    """Which ranks share a node, as blocks of (first node, nodes, ranks on each).
-
-    MPICH repeats the blocks until every rank is placed. If they do not fit in a value there is
-    no mapping, and it compares host names instead.
-    """
-    node_of = {rank: node for node, local in enumerate(ranks) for rank in local}
-    nodes = [node_of[rank] for rank in range(len(node_of))]
-    blocks: list[list[int]] = []
-    for node, run in groupby(_shortest_period(nodes)):
-        length = len(list(run))
-        if blocks and blocks[-1][0] + blocks[-1][1] == node and blocks[-1][2] == length:
-            blocks[-1][1] += 1
-        else:
-            blocks.append([node, 1, length])
-    mapping = b"(vector,%s)" % b",".join(b"(%d,%d,%d)" % tuple(block) for block in blocks)
-    # The answer's other words must fit in MPICH's line buffer too, which is no longer than a value.
-    return mapping if len(mapping) < _MAX_VALUE_BYTES - 64 else None
-
-
-def _shortest_period(nodes: list[int]) -> list[int]:
-    """One round of a cyclic or plane layout, or the whole of any other."""
-    for length in range(1, len(nodes)):
-        if nodes[length] == nodes[0] != nodes[length - 1]:
-            return nodes[:length] if nodes[length:] == nodes[:-length] else nodes
-    return nodes
+def _exit_code(text: bytes) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        return 1

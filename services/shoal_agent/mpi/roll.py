@@ -12,35 +12,37 @@ class Roll:
     def __init__(self, world: World, abort: Abort) -> None:
         self._abort = abort
         # A lone rank leaves nobody waiting, and its task may be a shell that should live on.
-        self._alone = world.size == 1
+        self.alone = world.size == 1
         self._started: Counter[int] = Counter()
         self._inside: set[int] = set()
         self._ended: set[int] = set()
-        self._failed = False
+        self.dismissed = False
 
-    def initialised(self, rank: int) -> None:
+    def initialised(self, rank: int) -> int:
+        """Returns the number of the program that the rank has joined."""
         if rank in self._inside:
             self.vanished(rank)
         self._started[rank] += 1
         self._inside.add(rank)
         self._check_for_absentees()
+        return self._started[rank]
 
     def finalised(self, rank: int) -> None:
         self._inside.discard(rank)
 
     def aborted(self, rank: int, code: int) -> None:
-        if not self._alone:
+        if not self.alone:
             self.fail(rank, f"rank {rank} called MPI_Abort with code {code}", code % 256)
 
     def vanished(self, rank: int) -> None:
         """Its program is gone, though its task goes on."""
-        if not self._alone:
+        if not self.alone:
             self.fail(rank, f"rank {rank} ended without calling MPI_Finalize")
 
     def task_ended(self, rank: int) -> bool:
         """Whether it deserted a program. If so, the supervisor ends the step."""
-        if rank in self._inside and not self._alone:
-            self._failed = True
+        if rank in self._inside and not self.alone:
+            self.dismiss()
             return True
         self._ended.add(rank)
         self._check_for_absentees()
@@ -48,13 +50,13 @@ class Roll:
 
     def fail(self, rank: int, message: str, code: int = 1) -> None:
         """Only the first failure is told: the rest follow from it."""
-        if not self._failed:
-            self._failed = True
+        if not self.dismissed:
+            self.dismiss()
             self._abort(rank, code, message)
 
-    @property
-    def failed(self) -> bool:
-        return self._failed
+    def dismiss(self) -> None:
+        """The step is ending, so nothing more is a failure."""
+        self.dismissed = True
 
     def _check_for_absentees(self) -> None:
         if self._inside and self._ended:

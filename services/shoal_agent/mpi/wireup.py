@@ -1,41 +1,80 @@
-"""One node's share of a step's wire-up, as its supervisor sees it."""
+"""One node's share of a step's wire-up, as its supervisor sees it.
 
+Until a task calls there is only a port for each. The first byte tells which protocol it speaks.
+"""
+
+import os
 import socket
 from functools import partial
 
-from shoal_agent.mpi.channel import Channel
-from shoal_agent.mpi.exchange import Exchange
-from shoal_agent.mpi.pmi1 import MAX_LINE_BYTES, Pmi1
+from shoal_agent.mpi import pmi1, pmix
+from shoal_agent.mpi.port import Port
+from shoal_agent.mpi.program import MIXED_LIBRARIES, Program
 from shoal_agent.mpi.roll import Roll
+from shoal_agent.mpi.scratch import Scratch
 from shoal_agent.mpi.world import Abort, Gather, World
 from shoal_agent.reactor import Reactor
 
 
 class Wireup:
     def __init__(self, world: World, reactor: Reactor, gather: Gather, abort: Abort) -> None:
-        self.helper_pids: set[int] = set()  # Children of the supervisor that are not the user's.
-        self._reactor, self._size = reactor, world.size
-        self._roll = roll = Roll(world, abort)
-        self._channels: dict[int, Channel] = {}
-        self._pmi1 = Pmi1(world, roll, Exchange(b"pmi1", world, gather, roll), self._answer)
+        self.helper_pids: set[int] = set()  # Shoal's own, among the supervisor's children.
+        self._world, self._reactor, self._gather = world, reactor, gather
+        self._roll = Roll(world, abort)
+        self._scratch = Scratch(world.account)
+        self._ports: list[Port] = []
+        self._programs: dict[int, Program] = {}
 
     def prepare(self, rank: int) -> tuple[dict[bytes, bytes], int]:
         """Variables for a task, and its descriptor 3, which the caller closes after the fork."""
-        ours, theirs = socket.socketpair()
-        on_line = partial(self._pmi1.handle, rank)
-        self._channels[rank] = Channel(ours, self._reactor, on_line, lambda: None, MAX_LINE_BYTES)
-        variables = {b"PMI_FD": b"3", b"PMI_RANK": b"%d" % rank, b"PMI_SIZE": b"%d" % self._size}
-        return variables, theirs.detach()
+        world = self._world
+        on_call, on_error = partial(self._admit, rank), partial(self._cannot_serve, rank)
+        self._ports.append(port := Port(self._reactor, world.account.uid, on_call, on_error))
+        variables = pmi1.variables(world, rank, port.address)
+        variables |= pmix.variables(world, rank, port.address, self._scratch)
+        return variables, os.open(os.devnull, os.O_RDONLY)
 
     def task_ended(self, rank: int) -> bool:
         """Whether it left other ranks waiting, by initialising MPI and not finalising it."""
-        if channel := self._channels.get(rank):
-            channel.read()  # Its last words may not have been heard yet.
+        self._catch_up(rank)
         return self._roll.task_ended(rank)
 
     def close(self) -> None:
-        for channel in self._channels.values():
-            channel.close()
+        self._roll.dismiss()
+        for port in self._ports:
+            port.close()
+        for program in self._programs.values():
+            program.close()
+        self._scratch.remove()
 
-    def _answer(self, rank: int, line: bytes) -> None:
-        self._channels[rank].send(line)
+    def _admit(self, rank: int, connection: socket.socket, first_byte: bytes) -> None:
+        self._catch_up(rank)
+        kind = pmi1.Pmi1Program if first_byte == pmi1.FIRST_BYTE else pmix.PmixProgram
+        number = self._roll.initialised(rank)
+        if number not in self._programs and not self._roll.dismissed:
+            self._start(rank, number, kind)
+        if not isinstance(self._programs.get(number), kind):
+            self._roll.fail(rank, MIXED_LIBRARIES)
+        if self._roll.dismissed:
+            connection.close()
+        else:
+            self._programs[number].join(rank, connection)
+
+    def _start(self, rank: int, number: int, kind: type[Program]) -> None:
+        program = kind(self._world, self._reactor, self._gather, self._roll)
+        try:
+            if isinstance(program, pmix.PmixProgram):
+                self.helper_pids.add(program.start(f"{self._scratch.path()}/{number}"))
+        except OSError as error:
+            self._cannot_serve(rank, error)
+        else:
+            self._programs[number] = program
+
+    def _catch_up(self, rank: int) -> None:
+        for number, program in list(self._programs.items()):
+            program.catch_up(rank)
+            if program.is_over:
+                del self._programs[number]
+
+    def _cannot_serve(self, rank: int, error: OSError) -> None:
+        self._roll.fail(rank, f"cannot set up MPI for rank {rank}: {error.strerror}")

@@ -12,6 +12,7 @@ Gather = Callable[[bytes, Callable[[list[bytes]], None]], None]
 Abort = Callable[[int, int, str], None]
 
 MAX_GATHER_BYTES = 4_000_000
+SERVER_NAME = "shoal"  # In PMIx, the server has a namespace of its own.
 
 
 class World(Struct):
@@ -20,6 +21,10 @@ class World(Struct):
     ranks: list[list[int]]  # Those on each node.
     here: int  # An index into both.
     account: Account
+
+    @property
+    def namespace(self) -> str:
+        return f"shoal.{self.name}"
 
     @property
     def size(self) -> int:

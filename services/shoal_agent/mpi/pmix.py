@@ -1,0 +1,120 @@
+"""The supervisor's side of PMIx, which Open MPI speaks. The protocol is left to `host`.
+
+libpmix keeps what it has learnt of a rank for good, so each program gets a host of its own. That
+is the user's process, and is not trusted.
+"""
+
+import os
+import signal
+import socket
+import sys
+from typing import NoReturn
+
+import msgspec
+
+from shoal_agent.mpi import messages
+from shoal_agent.mpi.channel import Channel
+from shoal_agent.mpi.program import Program
+from shoal_agent.mpi.scratch import Scratch
+from shoal_agent.mpi.world import SERVER_NAME, World
+from shoal_agent.wire import Account
+
+LIBRARY = "libpmix.so.2"
+_LAST_WORDS_BYTES = 500
+# Each release of libpmix looks for the server under its own name.
+_URI_NAMES = [b"PMIX_SERVER_URI" + version for version in (b"2", b"21", b"3", b"4", b"41")]
+# Open MPI names its segments by host and by a 16-bit hash of the job. In one /dev/shm, those of
+# two nodes that share a host would always collide, and those of two steps sometimes.
+_SEGMENT_FOLDER_NAMES = [
+    b"OMPI_MCA_%s_backing_directory" % part for part in (b"btl_vader", b"osc_rdma", b"osc_sm")
+]
+_CLIENT_VARIABLES = {
+    b"PMIX_SECURITY_MODE": b"native",
+    b"PMIX_GDS_MODULE": b"hash",
+    b"PMIX_BFROP_BUFFER_TYPE": b"PMIX_BFROP_BUFFER_NON_DESC",
+    b"PMIX_MCA_ptl_base_handshake_wait_time": b"600",  # The host may start on a busy node.
+}
+
+
+def variables(world: World, rank: int, address: str, scratch: Scratch) -> dict[bytes, bytes]:
+    uri = f"{SERVER_NAME}.0;tcp4://{address}".encode()
+    found = _CLIENT_VARIABLES | dict.fromkeys(_URI_NAMES, uri)
+    found[b"PMIX_NAMESPACE"] = world.namespace.encode()
+    found[b"PMIX_RANK"] = b"%d" % rank
+    found[b"PMIX_HOSTNAME"] = world.nodes[world.here].encode()
+    if len(world.local_ranks) > 1:
+        found |= dict.fromkeys(_SEGMENT_FOLDER_NAMES, scratch.path().encode())
+    return found
+
+
+class PmixProgram(Program):
+    protocol = b"pmix"
+
+    def start(self, folder: str) -> int:
+        """Returns the host's pid."""
+        ours, theirs = socket.socketpair()
+        self._output = open(os.memfd_create("pmix-output"), "rb", buffering=0)  # noqa: SIM115
+        with theirs:
+            pid = os.fork() or _exec_host(self._world.account, theirs, self._output.fileno())
+        self._host = Channel(ours, self._reactor, self._hear, self._lost, messages.MAX_LINE_BYTES)
+        self._send(messages.Setup(self._world, LIBRARY, folder))
+        return pid
+
+    def join(self, rank: int, connection: socket.socket) -> None:
+        self._send(messages.Join(rank), connection)
+
+    def catch_up(self, rank: int) -> None:
+        self._host.read()  # It reports what a rank does before it lets the rank go on.
+
+    def close(self) -> None:
+        self._host.close()  # At which the host exits.
+        self._output.close()
+
+    def _send(self, message: messages.ToHost, enclosure: socket.socket | None = None) -> None:
+        self._host.send(msgspec.json.encode(message), enclosure)
+
+    def _hear(self, line: bytes) -> None:
+        try:
+            message: messages.FromHost = msgspec.json.decode(line, type=messages.FromHost)
+        except ValueError as error:
+            self._host_failed(str(error))
+            return
+        match message:
+            case messages.Fence(data):
+                self._exchange(data, lambda gathered: self._send(messages.Fenced(gathered)))
+            case messages.Finalised(rank):
+                self._finalised(rank)
+            case messages.Aborted(rank, code) if rank in self._unfinalised:
+                self._roll.aborted(rank, code)
+            case messages.Disconnected(rank):
+                self._disconnected(rank)
+
+    def _lost(self) -> None:
+        self._output.seek(max(self._output.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES, 0))
+        words = self._output.read(_LAST_WORDS_BYTES).decode(errors="replace").strip()
+        self._host_failed(words.rpartition("\n")[2] or "it ended without a word")
+
+    def _host_failed(self, cause: str) -> None:
+        self._fail(f"the PMIx server on {self._world.nodes[self._world.here]} failed: {cause}")
+
+
+def _exec_host(account: Account, channel: socket.socket, output: int) -> NoReturn:
+    """A new interpreter, so that the user's process holds none of the supervisor's memory."""
+    try:
+        os.dup2(channel.fileno(), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        # Signals for the step reach every process in it. Only the ranks should act on them.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        os.setsid()
+        os.chdir("/")
+        if os.geteuid() == 0:
+            os.setgroups(account.groups)
+            os.setgid(account.gid)
+            os.setuid(account.uid)
+        os.execve(sys.executable, [sys.executable, "-I", "-m", "shoal_agent.mpi.host"], {})
+    except BaseException as error:
+        os.write(2, f"cannot start it: {error}".encode(errors="replace"))
+    finally:
+        os._exit(1)
