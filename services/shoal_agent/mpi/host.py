@@ -6,6 +6,7 @@ Its last line of output is what the user is told if it fails.
 """
 
 import os
+import resource
 import socket
 import sys
 import threading
@@ -125,6 +126,8 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
 
 
 def main() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each rank takes three.
     try:
         supervisor = _Supervisor()
         orders = supervisor.listen()

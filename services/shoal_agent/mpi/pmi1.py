@@ -47,6 +47,7 @@ class Pmi1Program(Program):
         self._channels: dict[int, Channel] = {}
         self._store: dict[bytes, bytes] = {}
         self._unshared = bytearray()
+        self._room_bytes = MAX_GATHER_BYTES  # For the whole run, since the store only grows.
         self._waiting: set[int] = set()
         if mapping := process_mapping(world.ranks):
             self._store[b"PMI_process_mapping"] = mapping
@@ -102,8 +103,9 @@ class Pmi1Program(Program):
 
     def _put(self, key: bytes, value: bytes) -> bytes:
         entry = b"%s %s\n" % (key, value)
-        if len(self._unshared) + len(entry) > MAX_GATHER_BYTES:
+        if len(entry) > self._room_bytes:
             return b"cmd=put_result rc=-1 msg=store_full"
+        self._room_bytes -= len(entry)
         self._unshared += entry
         return b"cmd=put_result rc=0 msg=success"
 

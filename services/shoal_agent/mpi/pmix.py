@@ -86,7 +86,7 @@ class PmixProgram(Program):
                 self._finalised(rank)
             case messages.Aborted(rank, code) if rank in self._unfinalised:
                 self._roll.aborted(rank, code)
-            case messages.Disconnected(rank):
+            case messages.Disconnected(rank) if rank in self._remaining:
                 self._disconnected(rank)
 
     def _lost(self) -> None:

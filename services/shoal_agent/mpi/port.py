@@ -2,7 +2,6 @@
 
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from shoal_agent.mpi import loopback
@@ -45,9 +44,12 @@ class Port:
             self._on_error(error)
 
     def _hand_over(self, connection: socket.socket) -> None:
-        first = b""
-        with suppress(ConnectionError):
+        try:
             first = connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            first = b""
         self._release(connection)
         if first:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -12,6 +12,7 @@ from shoal_agent.reactor import Reactor
 MIXED_LIBRARIES = "the ranks use different MPI libraries"
 # A task that has crashed is best reported by its exit status, which is given this long to arrive.
 _EXIT_PATIENCE_S = 1
+_MAX_OPEN_EXCHANGES = 8
 
 
 class Program(ABC):
@@ -21,6 +22,7 @@ class Program(ABC):
         self._world, self._reactor, self._gather, self._roll = world, reactor, gather, roll
         self._remaining = set(world.local_ranks)  # Connected, or yet to connect.
         self._unfinalised = set(world.local_ranks)
+        self._open_exchanges = 0
 
     @abstractmethod
     def join(self, rank: int, connection: socket.socket) -> None: ...
@@ -41,6 +43,7 @@ class Program(ABC):
         label = self.protocol + b":"
 
         def gathered(parts: list[bytes]) -> None:
+            self._open_exchanges -= 1
             if all(part.startswith(label) for part in parts):
                 done(b"".join(part.removeprefix(label) for part in parts))
             else:
@@ -48,7 +51,10 @@ class Program(ABC):
 
         if len(data) > MAX_GATHER_BYTES:
             self._fail(f"the ranks of one node published over {MAX_GATHER_BYTES} bytes at once")
+        elif self._open_exchanges == _MAX_OPEN_EXCHANGES:
+            self._fail(f"the ranks of one node are in over {_MAX_OPEN_EXCHANGES} barriers at once")
         else:
+            self._open_exchanges += 1
             self._gather(label + data, gathered)
 
     def _finalised(self, rank: int) -> None:

@@ -24,6 +24,7 @@ class Wireup:
         self._scratch = Scratch(world.account)
         self._ports: list[Port] = []
         self._programs: dict[int, Program] = {}
+        self._unanswered: list[socket.socket] = []
 
     def prepare(self, rank: int) -> tuple[dict[bytes, bytes], int]:
         """Variables for a task, and its descriptor 3, which the caller closes after the fork."""
@@ -41,10 +42,9 @@ class Wireup:
 
     def close(self) -> None:
         self._roll.dismiss()
-        for port in self._ports:
-            port.close()
-        for program in self._programs.values():
-            program.close()
+        for held in self._ports, self._programs.values(), self._unanswered:
+            for each in held:
+                each.close()
         self._scratch.remove()
 
     def _admit(self, rank: int, connection: socket.socket, first_byte: bytes) -> None:
@@ -56,7 +56,7 @@ class Wireup:
         if not isinstance(self._programs.get(number), kind):
             self._roll.fail(rank, MIXED_LIBRARIES)
         if self._roll.dismissed:
-            connection.close()
+            self._unanswered.append(connection)  # Turned away, it would print the wrong cause.
         else:
             self._programs[number].join(rank, connection)
 
