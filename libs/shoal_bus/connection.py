@@ -16,8 +16,6 @@ INBOX = "shoal.inbox"
 ROLL_CALL = "shoal.roll_call"
 ORDERS = "shoal.orders"  # Followed by an agent's session.
 QUERIES = "shoal.queries"
-STEPS = "shoal.steps"  # Followed by a step's channel, and `in` or `out`.
-USAGE = "shoal.usage"  # Followed by a node's name, in hex.
 
 MAX_PAYLOAD = 8 << 20
 RETRY_PAUSE_S = 0.05
@@ -26,6 +24,11 @@ RETRY_PAUSE_S = 0.05
 TRANSIENT = (errors.Error, TimeoutError)
 
 Result = TypeVar("Result")
+
+
+def usage_subject(node: str) -> str:
+    """Where a node answers for live usage; with no name, where every node does."""
+    return f"shoal.usage.{node.encode().hex() or '*'}"
 
 
 class Fatal(Exception):

@@ -40,5 +40,6 @@ class Payloads:
         raise LookupError("the job's stored script is missing")
 
     async def discard(self, ref: PayloadRef) -> None:
-        with suppress(*TRANSIENT):
+        with suppress(*TRANSIENT, LookupError):
+            await self.get(ref)  # Only if it is the one that is meant.
             await self._js.delete_msg(STREAM, ref.position)

@@ -103,10 +103,13 @@ class Folder:
     def install_commands(self) -> None:
         """With their own compiled copy of the client, as the installed one may be out of reach."""
         library, python = self.commands / ".client", _shared_interpreter()
-        library.mkdir(parents=True, exist_ok=True)
-        copy = shutil.copyfile(shoal_client.__file__, library / "shoal_client.py")
-        compile_it = "import py_compile, sys; py_compile.compile(sys.argv[1])"
-        subprocess.run([python, "-IS", "-c", compile_it, copy], check=True)
+        package = library / "shoal_client"
+        package.mkdir(parents=True, exist_ok=True)
+        copies = [
+            shutil.copyfile(source, package / source.name)
+            for source in Path(shoal_client.__file__).parent.glob("*.py")
+        ]
+        subprocess.run([python, "-IS", "-m", "py_compile", *copies], check=True)
         for command in COMMANDS:
             path = self.commands / command
             path.write_text(launcher(command, f"{python} -IS", str(library), str(self.socket)))

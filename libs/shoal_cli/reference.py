@@ -12,7 +12,11 @@ from shoal_submit.fields import history, nodes, queue
 from shoal_submit.fields.model import Named
 
 _GENERATED = "<!-- Written by `make docs` from the code's tables. -->"
-_FIELDS: dict[str, Iterable[Named]] = {"squeue": queue.FIELDS, "sinfo": nodes.FIELDS, "sacct": history.FIELDS}
+_FIELDS: dict[str, Iterable[Named]] = {
+    "squeue": queue.FIELDS,
+    "sinfo": nodes.FIELDS,
+    "sacct": history.FIELDS,
+}
 
 
 def _row(*cells: str) -> str:

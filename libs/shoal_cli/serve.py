@@ -68,13 +68,16 @@ def agent(
     spool: Annotated[Path, _setting("SPOOL", "Its own folder.")] = Path("/var/spool/shoal"),
     socket: Annotated[str, _setting("SOCKET", "The submit service that jobs should use.")] = "",
     commands: Annotated[str, _setting("COMMANDS", "A folder to keep on jobs' PATH.")] = "",
+    cgroup: Annotated[str, _setting("CGROUP", "A cgroup v2 folder to confine jobs in.")] = "",
     log_level: Level = "info",
 ) -> None:
     """Run jobs on this host."""
     from shoal_agent.service import serve
 
     names = "" if nodes.upper() == "ALL" else nodes
-    _run("agent", nats_url, log_level, lambda bus: serve(bus, names, spool, socket, commands))
+    _run(
+        "agent", nats_url, log_level, lambda bus: serve(bus, names, spool, socket, commands, cgroup)
+    )
 
 
 @app.command()

@@ -24,10 +24,18 @@ READ_AT = b"a"  # OFFSET NUL LIMIT NUL PATH. The answer starts with the file's s
 READ_LINE = b"l"
 WRITE = b"w"  # PATH NUL CONTENT
 CHECKPOINT = b"c"  # PATIENCE NUL LAST WORDS NUL STATE: what a restarted service resumes from.
+# For srun and salloc.
+BUNDLE = b"b"  # Packed: a checkpoint as 0, output as 1 and 2, and tunnels' data as 3.
+WANT = b"n"  # LANE NUMBER: the piece of input to send next.
+RAW, DISPLAY = b"t", b"y"
+RUN, KILL = b"u", b"k"  # Packed: arguments, environment and folder; and a signal for that command.
+WRITTEN, INPUT, SIGNAL, SIZE, CHILD = b"W", b"I", b"S", b"Z", b"C"  # From the client, unasked.
 
 NO_CONTACT = "Unable to contact slurm controller (connect failure)"
 _CONTACT_PREFIXES = {
     "sbatch": "sbatch: error: Batch job submission failed: ",
+    "salloc": "salloc: error: Job submit/allocate failed: ",
+    "srun": "srun: error: Unable to allocate resources: ",
     "sinfo": "slurm_load_partitions: ",
     "squeue": "slurm_load_jobs error: ",
 }
@@ -44,6 +52,19 @@ def frame(kind: bytes, payload: bytes) -> bytes:
     return kind + len(payload).to_bytes(4, "big") + payload
 
 
+def pack(key: int, data: bytes) -> bytes:
+    return key.to_bytes(8, "big") + len(data).to_bytes(4, "big") + data
+
+
+def unpack(packed: bytes) -> list[tuple[int, bytes]]:
+    parts, at = [], 0
+    while at < len(packed):
+        end = at + 12 + int.from_bytes(packed[at + 8 : at + 12], "big")
+        parts.append((int.from_bytes(packed[at : at + 8], "big"), packed[at + 12 : end]))
+        at = end
+    return parts
+
+
 def default_cluster() -> str:
     """The folder of the cluster that `shoal up` keeps when it is given no --dir."""
     if posix.geteuid() == 0:
@@ -56,10 +77,13 @@ def main(command: str, socket: str = "") -> None:
     """`socket` ties the command to one cluster, whatever the environment says."""
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    kind = Conversation
+    if command in ("salloc", "srun"):
+        from shoal_client.session import Session as kind
     try:
-        status = _Conversation(command, socket or _variable(b"SHOAL_SOCKET")).run()
+        status = kind(command, socket or _variable(b"SHOAL_SOCKET")).run()
     except OSError as error:
-        _write(2, f"{command}: error: {error.strerror}\n".encode())
+        write_all(2, f"{command}: error: {error.strerror}\n".encode())
         status = 1
     posix._exit(status)  # Nothing is buffered, and a tidy shutdown takes a millisecond.
 
@@ -68,7 +92,7 @@ def _variable(name: bytes) -> str:
     return posix.environ.get(name, b"").decode(errors="surrogateescape")
 
 
-def _write(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     unwritten = memoryview(data)
     while unwritten:
         try:
@@ -99,12 +123,12 @@ def _is_trusted(path: str, connection: _socket.socket) -> bool:
     return folder.st_uid == uid and parent.st_uid == 0 and not parent.st_mode & 0o022
 
 
-class _Conversation:
+class Conversation:
     def __init__(self, command: str, socket: str) -> None:
         self._command = command
         folders = (default_cluster(), SYSTEM_SOCKET.rpartition("/")[0], ROOT_CLUSTER)
         self._sockets = [socket] if socket else [f"{folder}/{SOCKET_NAME}" for folder in folders]
-        self._id = posix.urandom(12).hex().encode()
+        self._id = posix.urandom(12).replace(b"\0", b"0")
         self._checkpoint = b""
         self._can_resume = True
         self._patience_s = _RECONNECT_PATIENCE_S
@@ -119,14 +143,14 @@ class _Conversation:
         hint = "no cluster is running here; start one with `shoal up`, or set SHOAL_SOCKET"
         while connection:
             try:
-                return self._converse(connection)
+                return self.converse(connection)
             except (ConnectionError, EOFError):
                 connection.close()
             hint = "the submit service went away before it had finished; try again"
             time.sleep(0.01)
             connection = self._connect(self._patience_s) if self._can_resume else None
         complaint = f"{contact_error(self._command)}\n{self._command}: hint: {hint}\n"
-        _write(2, self._last_words or complaint.encode())
+        write_all(2, self._last_words or complaint.encode())
         return 1
 
     def _connect(self, patience_s: float) -> _socket.socket | None:
@@ -174,30 +198,42 @@ class _Conversation:
         )
         return b"".join(frame(DATA, part) for part in parts)
 
-    def _converse(self, connection: _socket.socket) -> int:
-        connection.sendall(self._greeting(), _socket.MSG_NOSIGNAL)
+    def send(self, connection: _socket.socket, data: bytes) -> None:
+        connection.sendall(data, _socket.MSG_NOSIGNAL)
+
+    def receive(self, connection: _socket.socket) -> bytes:
+        return connection.recv(1 << 18)
+
+    def greet(self, connection: _socket.socket) -> None:
+        self.send(connection, self._greeting())
+
+    def converse(self, connection: _socket.socket) -> int:
+        self.greet(connection)
         buffer = bytearray()
         while True:
             while len(buffer) < (end := 5 + int.from_bytes(buffer[1:5], "big")):
-                if not (data := connection.recv(1 << 17)):
+                if not (data := self.receive(connection)):
                     raise EOFError
                 buffer += data
             kind, payload = bytes(buffer[:1]), bytes(buffer[5:end])
             del buffer[:end]
             if kind == EXIT:
                 return int(payload)
-            if kind in (STDOUT, STDERR):
-                _write(1 if kind == STDOUT else 2, payload)
-                self._can_resume = False  # Starting again would print it twice.
-            elif kind == CHECKPOINT:
-                patience, self._last_words, self._checkpoint = payload.split(b"\0", 2)
-                self._patience_s, self._can_resume = int(patience), True
-            else:
-                try:
-                    reply = frame(DATA, self._use_file(kind, payload))
-                except OSError as error:
-                    reply = frame(FAILURE, str(error.strerror).encode())
-                connection.sendall(reply, _socket.MSG_NOSIGNAL)
+            self.obey(connection, kind, payload)
+
+    def obey(self, connection: _socket.socket, kind: bytes, payload: bytes) -> None:
+        if kind in (STDOUT, STDERR):
+            write_all(1 if kind == STDOUT else 2, payload)
+            self._can_resume = False  # Starting again would print it twice.
+        elif kind == CHECKPOINT:
+            patience, self._last_words, self._checkpoint = payload.split(b"\0", 2)
+            self._patience_s, self._can_resume = int(patience), True
+        else:
+            try:
+                reply = frame(DATA, self._use_file(kind, payload))
+            except OSError as error:
+                reply = frame(FAILURE, str(error.strerror).encode())
+            self.send(connection, reply)
 
     def _use_file(self, kind: bytes, payload: bytes) -> bytes:
         first, _, rest = payload.partition(b"\0")

@@ -2,15 +2,19 @@
 
 COMMANDS = (
     "sacct",
+    "salloc",
     "sbatch",
     "scancel",
     "scontrol",
+    "seff",
     "serror",
     "sfree",
     "sinfo",
     "sq",
     "squeue",
+    "srun",
     "sshow",
+    "sstat",
     "stail",
 )
 

@@ -68,14 +68,10 @@ class Forecast(Record, frozen=True):
 
 
 class Layout(Record, frozen=True):
-    """Where a step runs, and what its file names may need to know of its job."""
+    """Where a step runs."""
 
     step: int
     nodelist: str
-    tasks_per_node: str
-    array: int
-    task: int | None
-    job_name: str
 
 
 class Answer(Record, frozen=True):
@@ -89,4 +85,5 @@ class Answer(Record, frozen=True):
     layout: Layout | None = None
     busy: int | None = None  # No room for the step yet. So many of the job's steps have ended.
     pending: bool = False  # With `busy`: the job itself has yet to start.
+    variables: dict[str, str] | None = None
     over: bool = False  # What was to be renewed has ended.

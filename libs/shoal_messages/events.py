@@ -6,8 +6,6 @@ from msgspec import Struct
 
 from shoal_config.model import Config, NodeGroup, NodeStatus, Partition, Record
 from shoal_messages.answers import Answer
-from shoal_messages.steps import StepSpec
-from shoal_messages.usage import Exit
 from shoal_messages.jobs import (
     JobSpec,
     JobState,
@@ -17,6 +15,8 @@ from shoal_messages.jobs import (
     SignalScope,
     Terms,
 )
+from shoal_messages.steps import StepSpec
+from shoal_messages.usage import Exit
 
 FORMAT_VERSION = 1
 

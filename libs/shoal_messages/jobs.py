@@ -159,6 +159,12 @@ class Resources(Record, frozen=True, cache_hash=True):
         return (*self.gres, *self.gpus_per_node, *spread)
 
     @property
+    def tres_per_task(self) -> str:
+        cpus = f"cpu={self.cpus_per_task}" if self.cpus_per_task else ""
+        gpus = f"gres/{gpu.kind}={gpu.count}" if (gpu := self.gpus_per_task) else ""
+        return ",".join(filter(None, (cpus, gpus)))
+
+    @property
     def wants_gpus(self) -> bool:
         return any(gres.name == GPU for gres in self.all_gres)
 

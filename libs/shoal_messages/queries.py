@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from shoal_config.model import Config, NodeStatus, Record
 from shoal_messages.events import Host
-from shoal_messages.usage import Exit
 from shoal_messages.jobs import Files, Share, Sizing
 from shoal_messages.requests import Caller, Selection
+from shoal_messages.usage import Exit
 from shoal_syntax.gres import Gres
 
 KEEPALIVE_S = 1  # While it works on an answer, accounting sends an empty page this often.

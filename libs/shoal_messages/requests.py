@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from shoal_config.model import Record
 from shoal_messages.events import Checkpoint, Host
+from shoal_messages.jobs import JobSpec, JobState, SignalScope
 from shoal_messages.steps import NO_STEP, StepSpec
 from shoal_messages.usage import Exit
-from shoal_messages.jobs import JobSpec, JobState, SignalScope
 from shoal_syntax.jobids import JobRef
 
 PATIENCE_S = 10  # From a request's first sending to its deadline.
@@ -98,6 +98,7 @@ class StopStep(Action, frozen=True):
     step: int
     at_once: bool = False
     abandoned: bool = False
+    signal: int = 0  # To send first.
 
 
 class SignalStep(Action, frozen=True):
@@ -111,6 +112,7 @@ class Renew(Action, frozen=True):
 
     job: int
     step: int | None = None
+    describe: bool = False  # Answer with the allocation's variables, once it is ready.
 
 
 class Relinquish(Action, frozen=True):

@@ -11,6 +11,11 @@ from shoal_messages.jobs import JobState
 STDIN, TUNNELS = LANES = range(2)  # Of input. A task that reads nothing must not stall windows.
 
 
+def subject(channel: str, direction: str) -> str:
+    """`out` leads to srun, and `in` to every node."""
+    return f"shoal.steps.{channel}.{direction}"
+
+
 class _Message(Struct, omit_defaults=True, tag=True):
     pass
 
@@ -22,6 +27,7 @@ class Output(_Message):
     stderr: bytes = b""
     tunnels: bytes = b""  # As `shoal_client.pack` makes them: a connection's id, and its bytes.
     exits: list[tuple[int, int]] = []  # A rank, and its exit code or minus its signal.
+    abort_code: int = 0  # From an MPI rank that has ended the step.
     outcome: JobState | None = None  # In a node's last message.
 
 
@@ -60,7 +66,7 @@ class Resize(_Message):
 
 
 class Gather(_Message):
-    """From node to node, for MPI. Whoever has been through that round answers a repeat."""
+    """From node to node, for MPI. Whoever has reached that round answers a repeat."""
 
     round: int
     node: int

@@ -3,4 +3,15 @@
 from shoal_state.fold import evolve, forget_old, replay
 from shoal_state.model import Array, Changes, Job, Node, Run, State, Step
 
-__all__ = ["Array", "Changes", "Job", "Node", "Run", "State", "Step", "evolve", "forget_old", "replay"]
+__all__ = [
+    "Array",
+    "Changes",
+    "Job",
+    "Node",
+    "Run",
+    "State",
+    "Step",
+    "evolve",
+    "forget_old",
+    "replay",
+]

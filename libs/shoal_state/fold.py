@@ -83,7 +83,9 @@ def _touch_nodes(state: State, names: Iterable[str]) -> list[Node]:
 
 
 @_rule
-def _no_change(state: State, event: e.SchedulerStarted | e.JobsSignalled | e.StepSignalled, at: float) -> None:
+def _no_change(
+    state: State, event: e.SchedulerStarted | e.JobsSignalled | e.StepSignalled, at: float
+) -> None:
     pass
 
 
@@ -382,7 +384,9 @@ def _step_started(state: State, event: e.StepStarted, at: float) -> None:
     _, run = _touch_run(state, event.job)
     running = {share.node: share for share in event.shares}
     nodelist = hostlist.compress(running)
-    run.steps[event.step] = Step(event.step, event.spec, at, event.shares, nodelist, running, set(running))
+    run.steps[event.step] = Step(
+        event.step, event.spec, at, event.shares, nodelist, running, set(running)
+    )
     run.steps_started = event.step + 1
     _touch_step(state, event.job, event.step)
 
@@ -410,7 +414,9 @@ def _step_exited(state: State, event: e.StepExited, at: float) -> None:
 def _step_vacated(state: State, event: e.StepVacated, at: float) -> None:
     run, step = _touch_step(state, event.job, event.step)
     if event.node in step.running:  # It never started there, or the node has been given up on.
-        _step_exited(state, e.StepExited(event.job, step.id, event.node, JobState.CANCELLED, at), at)
+        _step_exited(
+            state, e.StepExited(event.job, step.id, event.node, JobState.CANCELLED, at), at
+        )
     step.occupied.remove(event.node)
     if not step.occupied:
         del run.steps[step.id]

@@ -7,8 +7,6 @@ from msgspec import Struct, field
 from shoal_config.model import Config, NodeStatus
 from shoal_messages.answers import Answer
 from shoal_messages.events import Host, MailQueued
-from shoal_messages.steps import StepSpec
-from shoal_messages.usage import Exit
 from shoal_messages.jobs import (
     UNFINISHED,
     JobSpec,
@@ -18,6 +16,8 @@ from shoal_messages.jobs import (
     Share,
     Terms,
 )
+from shoal_messages.steps import StepSpec
+from shoal_messages.usage import Exit
 from shoal_state.history import Outcomes, Standing, TaskIds
 from shoal_syntax.tasks import TaskSet
 

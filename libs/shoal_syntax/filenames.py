@@ -15,16 +15,20 @@ class InStep(NamedTuple):
     rank: int
 
 
-def differs_by_node(pattern: str) -> bool:
-    return "\\" not in pattern and any(match[2] in "tnN" for match in _PATTERN.finditer(pattern))
-
-
 def default_output(in_array: bool) -> str:
     return "slurm-%A_%a.out" if in_array else "slurm-%j.out"
 
 
 def fill_pattern(
-    pattern: str, *, job: int, array: int, task: int | None, name: str, user: str, node: str, step: InStep | None = None
+    pattern: str,
+    *,
+    job: int,
+    array: int,
+    task: int | None,
+    name: str,
+    user: str,
+    node: str,
+    step: InStep | None = None,
 ) -> str:
     """Without `step`, as for a batch script. A backslash turns patterns off."""
     index = NO_TASK if task is None else task

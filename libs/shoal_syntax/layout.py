@@ -63,7 +63,9 @@ def parse_programs(text: str) -> list[tuple[str, list[str]]]:
             continue
         try:
             ranks, program, *arguments = shlex.split(line)
-            programs.append((ranks if ranks == "*" else str(parse_array(ranks)[0]), [program, *arguments]))
+            programs.append(
+                (ranks if ranks == "*" else str(parse_array(ranks)[0]), [program, *arguments])
+            )
         except ValueError as problem:
             raise ValueError(f"line {number} is not RANKS PROGRAM [ARGUMENTS]: {problem}") from None
     return programs

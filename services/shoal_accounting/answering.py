@@ -14,7 +14,15 @@ from shoal_accounting import database
 from shoal_accounting.projector import Projector
 from shoal_accounting.sql import select_jobs, select_steps
 from shoal_bus.connection import MAX_PAYLOAD, Bus
-from shoal_messages.queries import KEEPALIVE_S, Await, DescribeCluster, ListJobs, ListSteps, Page, Query
+from shoal_messages.queries import (
+    KEEPALIVE_S,
+    Await,
+    DescribeCluster,
+    ListJobs,
+    ListSteps,
+    Page,
+    Query,
+)
 from shoal_messages.requests import PATIENCE_S
 from shoal_state import State
 from shoal_telemetry.logs import log
@@ -110,7 +118,9 @@ class Answering:
                 return True
         return False
 
-    async def _list(self, question: ListJobs | ListSteps, query: Query) -> AsyncIterator[tuple[bytes, bool]]:
+    async def _list(
+        self, question: ListJobs | ListSteps, query: Query
+    ) -> AsyncIterator[tuple[bytes, bool]]:
         if isinstance(question, ListSteps):
             sql, parameters = select_steps(question)
         else:

@@ -123,7 +123,9 @@ class Projector:
 
 async def _stored_checkpoint(connection: "asyncpg.Connection[asyncpg.Record]") -> Checkpoint:
     with suppress(asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError):
-        await connection.execute("SELECT FROM shoal.jobs, shoal.steps, shoal.nodes, shoal.cluster LIMIT 0")
+        await connection.execute(
+            "SELECT FROM shoal.jobs, shoal.steps, shoal.nodes, shoal.cluster LIMIT 0"
+        )
         row = await connection.fetchrow("SELECT position, digest, layout FROM shoal.checkpoint")
         if row and row["layout"] == schema.LAYOUT:
             return Checkpoint(row["position"], row["digest"])

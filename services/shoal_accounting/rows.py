@@ -5,10 +5,10 @@ from signal import strsignal
 
 import msgspec
 
-from shoal_messages.steps import NO_STEP
-from shoal_messages.usage import Exit
 from shoal_messages.jobs import STATE_CODES, JobSpec, JobState, Reason, Sizing
 from shoal_messages.queries import JobRow, Json, NodeRow, RunFacts
+from shoal_messages.steps import NO_STEP
+from shoal_messages.usage import Exit
 from shoal_state import Job, Node, State, Step
 from shoal_syntax.durations import UNLIMITED
 from shoal_syntax.gres import GPU, Gres

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from shoal_agent import tracker
-from shoal_agent.supervisor import supervise
+from shoal_agent.job_duty import supervise
 
 
 def main() -> None:

@@ -1,51 +1,48 @@
-"""The agent: it keeps its nodes doing what the scheduler's orders say, and reports back."""
+"""The agent's dealings with the scheduler: it registers, takes orders, and reports."""
 
 import asyncio
 import os
-import pwd
 import resource
 import secrets
 import time
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from async_lru import alru_cache
-from msgspec import Struct
-from msgspec.structs import replace
 from nats.aio.msg import Msg
 
-from shoal_agent import environment, spool
-from shoal_agent.supervisors import Supervisor, Supervisors
-from shoal_agent.wire import Account, Deliver, Launch, Script, Steer
-from shoal_bus.connection import INBOX, ORDERS, ROLL_CALL, Bus, Fatal
+from shoal_agent import cgroups, spool
+from shoal_agent.attempts import Attempts
+from shoal_agent.launches import Site
+from shoal_agent.wire import Deliver, Measure, Publish, encode
+from shoal_bus.connection import INBOX, ORDERS, ROLL_CALL, Bus, Fatal, usage_subject
 from shoal_bus.log import Diverged
-from shoal_bus.payloads import Payloads
 from shoal_config.detect import short_hostname
-from shoal_messages.events import Checkpoint, Host
-from shoal_messages.jobs import JobState, User
-from shoal_messages.orders import HEARTBEAT_S, Assignment, AttemptKey, Control, Orders
-from shoal_messages.requests import Fault, Progress, Register, Report
+from shoal_messages.events import Host
+from shoal_messages.jobs import JobState
+from shoal_messages.orders import HEARTBEAT_S, AttemptKey, Control, Orders
+from shoal_messages.requests import Progress, Register, Report
+from shoal_messages.steps import NO_STEP
+from shoal_syntax import hostlist
 from shoal_telemetry.logs import log
 
 _REPORT_PAUSE_S = 0.04
+_STALE = Control(None, stop=JobState.NODE_FAIL, abandoned=True)
 _decode = msgspec.msgpack.Decoder(Orders).decode
-_encode = msgspec.msgpack.Encoder().encode
 
 
-class _Attempt(Struct):
-    progress: Progress
-    control: Control | None = None
-    supervisor: Supervisor | None = None
-
-
-async def serve(bus: Bus, nodes: str, folder: Path, socket: str, commands_folder: str) -> None:
+async def serve(
+    bus: Bus, nodes: str, folder: Path, socket: str, commands_folder: str, cgroup: str
+) -> None:
     """`nodes` is a host list; empty means every node, as on a one-host cluster."""
     try:
         boot_id = spool.enter(folder)
+        site = Site(socket, commands_folder, cgroups.adopt(cgroup))
     except BlockingIOError:
         raise Fatal(f"another agent is using the spool {folder}") from None
+    except ValueError as problem:
+        raise Fatal(str(problem)) from None
     machine = os.uname()
     host = Host(
         boot_id=boot_id,
@@ -57,38 +54,40 @@ async def serve(bus: Bus, nodes: str, folder: Path, socket: str, commands_folder
         agent_started_at=int(time.time()),
     )
     async with asyncio.TaskGroup() as tasks:
-        await _Agent(bus, tasks, nodes, host, socket, commands_folder).run()
+        await _Agent(bus, tasks, nodes, host, site).run()
 
 
 class _Agent:
     def __init__(
-        self, bus: Bus, tasks: asyncio.TaskGroup, nodes: str, host: Host, socket: str, commands: str
+        self, bus: Bus, tasks: asyncio.TaskGroup, nodes: str, host: Host, site: Site
     ) -> None:
         self._bus, self._tasks, self._nodes, self._host = bus, tasks, nodes, host
-        self._socket, self._commands_folder = socket, commands
-        self._payload = alru_cache(maxsize=32, ttl=60)(Payloads(bus).get)
-        self._supervisors = Supervisors(self._on_progress, self._on_lost)
-        self._attempts: dict[AttemptKey, _Attempt] = {}
+        self._work: asyncio.Queue[Msg | Publish | str] = asyncio.Queue()
+        self._attempts = Attempts(bus, tasks, site, self._queue, self._work.put_nowait)
         self._unsent: dict[AttemptKey, Progress] = {}
-        self._work: asyncio.Queue[Msg | str] = asyncio.Queue()
         self._name = secrets.token_hex(8)
-        self._session, self._expected, self._seen = "", 0, Checkpoint()
+        self._session, self._expected = "", 0
         self._listed: set[AttemptKey] | None = set()  # Until the session's list is complete.
 
     async def run(self) -> None:
         # After the launcher has started, so that jobs do not inherit it.
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
-        )
-        await self._recover()
-        await self._bus.subscribe(f"{ORDERS}.{self._name}.*", self._work.put_nowait)
-        await self._bus.subscribe(ROLL_CALL, lambda _: self._work.put_nowait("register"))
-        self._bus.on_reconnect.append(lambda: self._work.put_nowait("register"))
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        await self._attempts.recover()
+        log.info("agent ready", nodes=self._nodes or "all", attempts=len(self._attempts.held))
+        bus = self._bus
+        await bus.subscribe(f"{ORDERS}.{self._name}.*", self._work.put_nowait)
+        await bus.subscribe(ROLL_CALL, lambda _: self._work.put_nowait("register"))
+        for node in hostlist.expand(self._nodes) or [""]:
+            await bus.subscribe(usage_subject(node), self._measure)
+        bus.on_reconnect.append(lambda: self._work.put_nowait("register"))
         self._tasks.create_task(self._beat())
         await self._register()
         try:
             while True:
                 match await self._work.get():
+                    case Publish(subject, data):
+                        await bus.send(subject, data)
                     case Msg(subject=subject, data=data) if subject.endswith(f".{self._session}"):
                         await self._obey(_decode(data))
                     case "register":
@@ -96,26 +95,16 @@ class _Agent:
                     case "report":
                         await self._report()
         finally:
-            self._supervisors.closing = True
-
-    async def _recover(self) -> None:
-        await self._supervisors.adopt()
-        for record in spool.records():
-            key = record.progress.key
-            self._seen = max(self._seen, record.checkpoint)
-            if key not in self._attempts:
-                self._attempts[key] = _Attempt(record.progress)
-                self._on_lost(key)
-        log.info("agent ready", nodes=self._nodes or "all", attempts=len(self._attempts))
+            self._attempts.supervisors.closing = True
 
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_S)
-            self._supervisors.thin_out()
+            self._attempts.supervisors.thin_out()
             if self._listed is not None:
                 self._work.put_nowait("register")
                 continue
-            await self._bus.send(INBOX, _encode(Report(self._session, [])))
+            await self._bus.send(INBOX, encode(Report(self._session, [])))
             self._resend()
 
     async def _register(self) -> None:
@@ -125,10 +114,10 @@ class _Agent:
             0,
             set(),
         )
-        finished = [each.progress for each in self._attempts.values() if each.progress.vacated]
-        await self._bus.send(
-            INBOX, _encode(Register(self._session, self._nodes, self._host, self._seen, finished))
-        )
+        known = (attempt.progress for attempt in self._attempts.held.values())
+        finished = _steps_first(progress for progress in known if progress.vacated)
+        register = Register(self._session, self._nodes, self._host, self._attempts.seen, finished)
+        await self._bus.send(INBOX, encode(register))
 
     async def _obey(self, orders: Orders) -> None:
         if orders.number != self._expected:
@@ -136,113 +125,51 @@ class _Agent:
             return
         if orders.diverged:
             raise Diverged(orders.diverged)
-        self._expected, self._seen = orders.number + 1, orders.checkpoint
-        for assignment in orders.assignments:
-            self._assign(assignment)
+        attempts, self._expected = self._attempts, orders.number + 1
+        attempts.seen, attempts.binds_cpus = orders.checkpoint, orders.node_count == 1
+        for job in orders.assignments:
+            attempts.assign(job)
+        for step in orders.steps:
+            attempts.assign_step(step)
         for order in orders.signals:
-            if (attempt := self._attempts.get(order.key)) and attempt.supervisor:
-                attempt.supervisor.send(Deliver(order.signal, order.scope))
+            if attempt := attempts.held.get(order.key):
+                attempts.instruct(attempt, Deliver(order.signal, order.scope))
         for key in orders.forget:
-            if self._attempts.pop(key, None):
-                spool.forget(key)
+            attempts.forget(key)
         if self._listed is not None:
-            self._listed.update(assignment.key for assignment in orders.assignments)
+            self._listed.update(job.key for job in orders.assignments)
+            self._listed.update(step.key for step in orders.steps)
             if orders.complete:
-                for key in self._attempts.keys() - self._listed:
-                    self._steer(self._attempts[key], Control(None, stop=JobState.NODE_FAIL))
+                for key in attempts.held.keys() - self._listed:
+                    attempts.steer(attempts.held[key], _STALE)
                 self._listed = None
                 self._resend()
 
-    def _assign(self, assignment: Assignment) -> None:
-        key = assignment.key
-        if attempt := self._attempts.get(key):
-            self._steer(attempt, assignment.control)
-            return
-        attempt = self._attempts[key] = _Attempt(Progress(*key))
-        attempt.control = assignment.control
-        if assignment.control.stop:
-            self._close(attempt)
+    def _measure(self, request: Msg) -> None:
+        attempt = self._attempts.held.get(msgspec.msgpack.decode(request.data, type=AttemptKey))
+        if attempt and attempt.supervisor:
+            attempt.supervisor.send(Measure(request.reply))
         else:
-            self._tasks.create_task(self._launch(attempt, assignment))
-
-    def _steer(self, attempt: _Attempt, control: Control) -> None:
-        attempt.control = control
-        if attempt.supervisor:
-            attempt.supervisor.send(Steer(control))
-
-    async def _launch(self, attempt: _Attempt, job: Assignment) -> None:
-        try:
-            script = await self._script(job) if job.runs_script else None
-            supervisor = await self._supervisors.take()
-        except LookupError as error:
-            self._close(attempt, ended_at=time.time(), fault=Fault.LAUNCH, detail=str(error))
-            return
-        except OSError as error:
-            detail = f"cannot start a supervisor in the spool {os.getcwd()}: {error.strerror}"
-            self._close(attempt, ended_at=time.time(), fault=Fault.NODE, detail=detail)
-            return
-        log.debug("launching", job=job.job, node=job.share.node, trace=job.trace)
-        attempt.supervisor, supervisor.key = supervisor, job.key
-        supervisor.send(
-            Launch(
-                key=job.key,
-                checkpoint=self._seen,
-                control=attempt.control or job.control,
-                rules=job.rules,
-                hook_variables=environment.hook_variables(job),
-                report_prepared=job.report_prepared,
-                script=script,
-            )
-        )
-
-    async def _script(self, job: Assignment) -> Script:
-        payload, account = await self._payload(job.spec.payload), await _account(job.spec.user)
-        return environment.script(job, payload, account, self._socket, self._commands_folder)
-
-    def _on_progress(self, progress: Progress, supervisor: Supervisor | None) -> None:
-        attempt = self._attempts.setdefault(progress.key, _Attempt(progress))
-        attempt.progress, attempt.supervisor = progress, None if progress.vacated else supervisor
-        self._queue(progress)
-
-    def _on_lost(self, key: AttemptKey) -> None:
-        attempt = self._attempts[key]
-        if attempt.progress.ended_at or attempt.progress.vacated:
-            self._close(attempt)
-        else:
-            detail = f"its supervisor on {key[2]} was killed"
-            self._close(attempt, ended_at=time.time(), fault=Fault.LOST, detail=detail)
-
-    def _close(self, attempt: _Attempt, **news: Any) -> None:
-        self._on_progress(replace(attempt.progress, vacated=True, **news), None)
+            self._work.put_nowait(Publish(request.reply, encode(None)))
 
     def _resend(self) -> None:
-        for attempt in self._attempts.values():
-            if attempt.progress.ended_at or attempt.progress.prepared or attempt.progress.vacated:
+        for attempt in self._attempts.held.values():
+            if attempt.progress != Progress(*attempt.progress.key):
                 self._queue(attempt.progress)
 
     def _queue(self, progress: Progress) -> None:
         if not self._unsent:
             # While there is plenty to launch, nothing is gained by freeing resources one by one.
-            pause_s = _REPORT_PAUSE_S if self._supervisors.has_work_in_hand else 0
+            pause_s = _REPORT_PAUSE_S if self._attempts.supervisors.has_work_in_hand else 0
             asyncio.get_running_loop().call_later(pause_s, self._work.put_nowait, "report")
         self._unsent[progress.key] = progress
 
     async def _report(self) -> None:
-        progress, self._unsent = list(self._unsent.values()), {}
+        progress, self._unsent = _steps_first(self._unsent.values()), {}
         if self._listed is None:  # Otherwise all is sent again once the session is open.
-            await self._bus.send(INBOX, _encode(Report(self._session, progress)))
+            await self._bus.send(INBOX, encode(Report(self._session, progress)))
 
 
-@alru_cache(maxsize=1024, ttl=60)
-async def _account(user: User) -> Account:
-    def look_up() -> Account:
-        try:
-            entry = pwd.getpwuid(user.uid)
-        except KeyError:  # As in a container that was started with a bare uid.
-            return Account(user.uid, user.gid, [user.gid], user.name, "/", "/bin/sh")
-        groups = os.getgrouplist(entry.pw_name, user.gid)
-        return Account(
-            user.uid, user.gid, groups, entry.pw_name, entry.pw_dir, entry.pw_shell or "/bin/sh"
-        )
-
-    return await asyncio.to_thread(look_up)
+def _steps_first(reports: Iterable[Progress]) -> list[Progress]:
+    """Once a job has vacated a node, nothing more is heard of its steps there."""
+    return sorted(reports, key=lambda progress: progress.step == NO_STEP)

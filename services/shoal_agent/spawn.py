@@ -3,20 +3,28 @@
 Every page that Python touches between the two is copied, so as little as possible is done there.
 """
 
+import errno
+import fcntl
 import os
 import resource
 import select
 import signal
 import socket
 import struct
-from collections.abc import Callable
+import termios
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from shoal_agent.wire import Script
+from shoal_agent.cgroups import Cgroup
+from shoal_agent.wire import Script, Setting, Task
 from shoal_config.model import NodeRules
 
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+# Always O_APPEND, so that nobody writes over a line that another has added.
+WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+
+_PASSED_OVER = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _LOGIN_PATIENCE_S = 120
 _MARK = b"\0shoal-environment\0"
 _STDERR = [(int(socket.SOL_SOCKET), int(socket.SCM_RIGHTS), struct.pack("i", 2))]
@@ -28,7 +36,20 @@ _LIMITS = {
 }
 
 
-class _CannotStart(Exception):
+Limits = list[tuple[int, tuple[int, int]]]
+
+
+class Bounds(NamedTuple):
+    cgroup: Cgroup | None
+    cpus: Sequence[int]
+
+
+class TaskHooks(NamedTuple):
+    prologs: Sequence[str]
+    epilogs: Sequence[str]
+
+
+class CannotStart(Exception):
     pass
 
 
@@ -76,23 +97,17 @@ class UserProcess:
             os.close(self._stderr)
 
 
-def start_script(script: Script, path: bytes, rules: NodeRules) -> UserProcess:
-    environment, limits = script.environment | script.variables, _changed_limits(script.limits)
+def start_script(script: Script, path: bytes, rules: NodeRules, bounds: Bounds) -> UserProcess:
+    setting = script.setting
+    environment, limits = setting.environment | setting.variables, _changed_limits(setting.limits)
 
     def body(channel: socket.socket) -> NoReturn:
-        nonlocal environment
-        _become_user(script)
+        _become_user(setting, bounds)
         _open_files(script, append=script.append)
         channel.sendmsg([b""], _STDERR)
-        if script.login_environment:
-            environment = _login_environment(script) | environment
-        environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
-        if rules.task_prolog:
-            _apply_task_prolog(rules.task_prolog, environment)
-        for number, limit in limits:
-            resource.setrlimit(number, limit)
+        completed = _get_ready(setting, environment, [rules.task_prolog], limits)
         try:
-            os.execve(path, [path, *script.arguments], environment)
+            os.execve(path, [path, *script.arguments], completed)
         except OSError as error:
             first_line = script.content[:200].partition(b"\n")[0]
             raise _cannot("run the script, which starts", first_line, error) from None
@@ -100,64 +115,145 @@ def start_script(script: Script, path: bytes, rules: NodeRules) -> UserProcess:
     return UserProcess(body)
 
 
-def start_task_epilog(script: Script, program: str) -> UserProcess:
+def start_task_epilog(script: Script, program: str, bounds: Bounds) -> UserProcess:
     def body(_channel: socket.socket) -> NoReturn:
-        _become_user(script)
+        _become_user(script.setting, bounds)
         _open_files(script, append=True)
-        os.execve(program, [program], script.environment | script.variables)
+        os.execve(program, [program], script.setting.environment | script.setting.variables)
 
     return UserProcess(body)
 
 
-def _cannot(verb: str, subject: bytes, error: OSError) -> _CannotStart:
-    return _CannotStart(f"cannot {verb} {subject.decode(errors='replace')}: {error.strerror}")
+def start_task(
+    setting: Setting,
+    task: Task,
+    descriptors: list[int],
+    bounds: Bounds,
+    hooks: TaskHooks,
+    terminal: bool,
+) -> int:
+    """Forks one of a step's tasks. If it cannot start, it says why on its own stderr."""
+    environment = setting.environment | setting.variables | task.variables
+    limits = [(resource.RLIMIT_NOFILE, _LIMITS["NOFILE"][1:]), *_changed_limits(setting.limits)]
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        for number, descriptor in enumerate(descriptors):
+            os.dup2(descriptor, number)
+        os.closerange(len(descriptors), _LIMITS["NOFILE"][2])
+        _become_user(setting, bounds)
+        if terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        environment = _get_ready(setting, environment, hooks.prologs, limits)
+        if any(hooks.epilogs):
+            _stay_for_epilogs(hooks.epilogs, environment)
+        status = _execute(task.argv, environment)
+    except BaseException as error:
+        os.write(2, f"shoal: error: {error}\n".encode())
+    finally:
+        os._exit(status)
 
 
-def _become_user(script: Script) -> None:
-    account = script.account
+def _execute(argv: tuple[bytes, ...], environment: dict[bytes, bytes]) -> int:
+    """Looks on PATH and then in the working folder. Returns the error's number, as Slurm does."""
+    folders = (
+        [b""] if b"/" in argv[0] else [*environment.get(b"PATH", DEFAULT_PATH).split(b":"), b"."]
+    )
+    failure = errno.ENOENT
+    for folder in folders:
+        try:
+            os.execve(folder + b"/" + argv[0] if folder else argv[0], argv, environment)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            if os.path.isfile(os.path.join(folder, argv[0])):
+                failure = error.errno or failure
+    os.write(2, b"shoal: error: execve(): %s: %s\n" % (argv[0], os.strerror(failure).encode()))
+    return failure
+
+
+def _stay_for_epilogs(programs: Sequence[str], environment: dict[bytes, bytes]) -> None:
+    """Returns in a child, to run the task. The parent runs the epilogs and ends as the task did."""
+    if not (pid := os.fork()):
+        return
+    for number in _PASSED_OVER:
+        signal.signal(number, lambda *_: None)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    for program in filter(None, programs):
+        context = environment | {b"SLURM_SCRIPT_CONTEXT": b"epilog_task"}
+        _capture(program, [program], context, patience_s=0, quiet=False)
+    if status < 0:
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)
+
+
+def _cannot(verb: str, subject: bytes, error: OSError) -> CannotStart:
+    return CannotStart(f"cannot {verb} {subject.decode(errors='replace')}: {error.strerror}")
+
+
+def _become_user(setting: Setting, bounds: Bounds) -> None:
+    account = setting.account
     os.setsid()
+    if bounds.cgroup:
+        bounds.cgroup.join()
+    if bounds.cpus:
+        os.sched_setaffinity(0, bounds.cpus)
     if os.geteuid() == 0:
         os.setgroups(account.groups)
         os.setgid(account.gid)
         os.setuid(account.uid)
     elif os.geteuid() != account.uid:
-        raise _CannotStart(f"the node's agent is not root, so it cannot act as {account.name}")
-    os.umask(script.umask)
+        raise CannotStart(f"the node's agent is not root, so it cannot act as {account.name}")
+    os.umask(setting.umask)
+
+
+def _get_ready(
+    setting: Setting, environment: dict[bytes, bytes], prologs: Sequence[str], limits: Limits
+) -> dict[bytes, bytes]:
+    """The last things before exec. Returns the whole environment."""
+    try:
+        os.chdir(setting.workdir)
+    except OSError as error:
+        cause = f"': {error.strerror}: going to /tmp instead\n".encode()
+        os.write(2, b"shoal: error: couldn't chdir to `" + setting.workdir + cause)
+        os.chdir("/tmp")
+    if setting.login_environment:
+        environment = _login_environment(setting) | environment
+    environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
+    for program in prologs:
+        if program:
+            _apply_task_prolog(program, environment)
+    for number, limit in limits:
+        resource.setrlimit(number, limit)
+    return environment
 
 
 def _open_files(script: Script, append: bool) -> None:
-    # Always O_APPEND, so that the job does not write over a line that its supervisor adds.
-    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
-    _redirect(2, script.stderr or script.stdout, writing)
-    if script.stderr in (b"", script.stdout):
-        os.dup2(2, 1)
-    else:
-        _redirect(1, script.stdout, writing)
-    _redirect(0, script.stdin, os.O_RDONLY)
-    try:
-        os.chdir(script.workdir)
-    except OSError as error:
-        cause = f"': {error.strerror}: going to /tmp instead\n".encode()
-        os.write(2, b"shoal: error: couldn't chdir to `" + script.workdir + cause)
-        os.chdir("/tmp")
+    writing = WRITING | (0 if append else os.O_TRUNC)
+    os.dup2(open_file(script.stderr or script.stdout, writing), 2)
+    os.dup2(2 if script.stderr in (b"", script.stdout) else open_file(script.stdout, writing), 1)
+    os.dup2(open_file(script.stdin, os.O_RDONLY), 0)
 
 
-def _redirect(descriptor: int, path: bytes, flags: int) -> None:
+def open_file(path: bytes, flags: int) -> int:
+    """Makes the folders above a file that is to be created."""
     try:
         try:
-            opened = os.open(path, flags | os.O_NOCTTY, 0o666)
+            return os.open(path, flags | os.O_NOCTTY, 0o666)
         except FileNotFoundError:
             if not flags & os.O_CREAT:
                 raise
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            opened = os.open(path, flags | os.O_NOCTTY, 0o666)
+            return os.open(path, flags | os.O_NOCTTY, 0o666)
     except OSError as error:
         raise _cannot("open", path, error) from None
-    os.dup2(opened, descriptor)
 
 
-def _login_environment(script: Script) -> dict[bytes, bytes]:
-    account = script.account
+def _login_environment(setting: Setting) -> dict[bytes, bytes]:
+    account = setting.account
     names = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
     environment = {name.encode(): os.fsencode(value) for name, value in names.items()}
     environment |= {b"SHELL": os.fsencode(account.shell), b"PATH": DEFAULT_PATH}
@@ -168,8 +264,8 @@ def _login_environment(script: Script) -> dict[bytes, bytes]:
         name, _, value = entry.partition(b"=")
         if name not in (b"", b"_", b"PWD", b"OLDPWD", b"SHLVL"):
             environment[name] = value
-    if script.commands_folder:
-        environment[b"PATH"] = os.fsencode(script.commands_folder) + b":" + environment[b"PATH"]
+    if setting.commands_folder:
+        environment[b"PATH"] = os.fsencode(setting.commands_folder) + b":" + environment[b"PATH"]
     return environment
 
 
@@ -177,7 +273,7 @@ def _apply_task_prolog(program: str, environment: dict[bytes, bytes]) -> None:
     context = environment | {b"SLURM_SCRIPT_CONTEXT": b"prolog_task"}
     status, output = _capture(program, [program], context, patience_s=0, quiet=False)
     if status:
-        raise _CannotStart(f"TaskProlog {program} failed with status {status}")
+        raise CannotStart(f"TaskProlog {program} failed with status {status}")
     for line in output.splitlines():
         verb, _, rest = line.lstrip().partition(b" ")
         name, equals, value = rest.partition(b"=")
@@ -208,7 +304,7 @@ def _capture(
         return status, output.read()
 
 
-def _changed_limits(limits: dict[str, int]) -> list[tuple[int, tuple[int, int]]]:
+def _changed_limits(limits: dict[str, int]) -> Limits:
     """The submitter's soft limits, as far as the node's hard ones allow."""
     changed = []
     for name, wanted in limits.items():

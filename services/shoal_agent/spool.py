@@ -7,6 +7,7 @@ supervisors/NAME  a socket for each supervisor, by which a new agent finds it
 
 import fcntl
 import os
+import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +26,7 @@ _SCRIPTS = "scripts"
 class Record(msgspec.Struct):
     checkpoint: Checkpoint  # How far the log had got when the attempt was ordered.
     progress: Progress
+    cpus: list[int] = []
 
 
 def enter(folder: Path) -> str:
@@ -40,8 +42,20 @@ def enter(folder: Path) -> str:
     return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{identity.read_text()}"
 
 
+def listen() -> tuple[socket.socket, str]:
+    """A socket for a supervisor. It is made first, so that a new agent can never miss one."""
+    listener, path = socket.socket(socket.AF_UNIX), f"{SUPERVISORS}/{os.urandom(8).hex()}"
+    try:
+        listener.bind(path)
+    except OSError:
+        listener.close()
+        raise
+    listener.listen()
+    return listener, path
+
+
 def _name(key: AttemptKey) -> str:
-    return "{}.{}.{}".format(*key)
+    return "{}.{}.{}.{}".format(*key)
 
 
 def save(record: Record, *, first: bool) -> None:
@@ -61,17 +75,23 @@ def _write(path: str, flags: int, mode: int, content: bytes) -> None:
 
 
 def records() -> list[Record]:
-    found = []
-    for path in Path(_ATTEMPTS).iterdir():
-        try:
-            found.append(
-                msgspec.msgpack.decode(
-                    [*take_frames(bytearray(path.read_bytes()))][-1], type=Record
-                )
-            )
-        except (IndexError, msgspec.DecodeError):  # Never fully written, so nothing was started.
-            path.unlink()
-    return found
+    return [record for name in os.listdir(_ATTEMPTS) if (record := _read(name))]
+
+
+def record_of(key: AttemptKey) -> Record | None:
+    return _read(_name(key))
+
+
+def _read(name: str) -> Record | None:
+    path = Path(_ATTEMPTS, name)
+    try:
+        *_, last = take_frames(bytearray(path.read_bytes()))
+        return msgspec.msgpack.decode(last, type=Record)
+    except OSError:
+        return None
+    except ValueError:  # Never fully written, so nothing was started.
+        path.unlink()
+        return None
 
 
 def write_script(key: AttemptKey, content: bytes, uid: int, gid: int) -> bytes:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import secrets
 import socket
 import subprocess
 import sys
@@ -13,23 +12,22 @@ from typing import cast
 import msgspec
 
 from shoal_agent import spool
-from shoal_agent.wire import Instruction, frame, take_frames
+from shoal_agent.wire import Instruction, News, Told, frame, take_frames
 from shoal_messages.orders import AttemptKey
-from shoal_messages.requests import Progress
+from shoal_messages.steps import NO_STEP
 
 _KEPT_IDLE = 2
 # A burst of short jobs runs fastest on a few supervisors that stay warm, so only so many launches
 # are under way at once. One is over when its job ends, or has run long enough to look like staying.
 _LAUNCHES_AT_ONCE = 2 * len(os.sched_getaffinity(0))
 _LAUNCH_S = 0.01
-_decode = msgspec.msgpack.Decoder(Progress).decode
+_decode = msgspec.msgpack.Decoder(News).decode
 
 
 class Supervisor(asyncio.Protocol):
-    def __init__(self, pool: "Supervisors", path: str) -> None:
-        self._pool, self._path = pool, path
+    def __init__(self, pool: "Supervisors", path: str, key: AttemptKey | None) -> None:
+        self._pool, self._path, self.key = pool, path, key
         self._buffer = bytearray()
-        self.key: AttemptKey | None = None
         self.heard_from = asyncio.Event()
         self._launching: asyncio.TimerHandle | None = None
 
@@ -54,12 +52,13 @@ class Supervisor(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
-        for progress in map(_decode, take_frames(self._buffer)):
-            self.key = None if progress.vacated else progress.key
-            if progress.vacated:
-                self._pool.idle[self] = None
-                self._end_launch()
-            self._pool.on_progress(progress, self)
+        for news in map(_decode, take_frames(self._buffer)):
+            if isinstance(news, Told):
+                self.key = None if news.progress.vacated else news.progress.key
+                if news.progress.vacated and news.progress.step == NO_STEP:
+                    self._pool.idle[self] = None
+                    self._end_launch()
+            self._pool.on_news(news, self)
             self.heard_from.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -75,10 +74,10 @@ class Supervisor(asyncio.Protocol):
 class Supervisors:
     def __init__(
         self,
-        on_progress: Callable[[Progress, Supervisor], None],
+        on_news: Callable[[News, Supervisor], None],
         on_lost: Callable[[AttemptKey], None],
     ) -> None:
-        self.on_progress, self.on_lost = on_progress, on_lost
+        self.on_news, self.on_lost = on_news, on_lost
         self.idle: dict[Supervisor, None] = {}  # The most recently used is last.
         self.closing = False
         self.launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
@@ -94,16 +93,20 @@ class Supervisors:
 
     async def adopt(self) -> None:
         """Hears from every supervisor that an earlier agent left at work."""
-        adopted = []
-        for name in os.listdir(spool.SUPERVISORS):
-            path = f"{spool.SUPERVISORS}/{name}"
-            try:
-                adopted.append(await self._connect(path))
-            except (ConnectionError, FileNotFoundError):
-                with suppress(FileNotFoundError):
-                    os.unlink(path)
-        for supervisor in adopted:
-            await supervisor.heard_from.wait()
+        known: set[str] = set()
+        while names := set(os.listdir(spool.SUPERVISORS)) - known:  # One may be starting a step's.
+            known |= names
+            found = [await self.find(f"{spool.SUPERVISORS}/{name}") for name in names]
+            for supervisor in filter(None, found):
+                await supervisor.heard_from.wait()
+
+    async def find(self, path: str, key: AttemptKey | None = None) -> Supervisor | None:
+        try:
+            return await self._connect(path, key)
+        except (ConnectionError, FileNotFoundError):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            return None
 
     async def take(self) -> Supervisor:
         self.backlog += 1
@@ -124,18 +127,15 @@ class Supervisors:
     async def _make(self) -> Supervisor:
         if self._launcher.poll() is not None:
             raise RuntimeError("the launcher has died")
-        # The socket exists before its supervisor does, so a new agent can never miss one.
-        path = f"{spool.SUPERVISORS}/{secrets.token_hex(8)}"
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(path)
-            listener.listen()
+        listener, path = spool.listen()
+        with listener:
             supervisor = await self._connect(path)
             socket.send_fds(self._to_launcher, [b"."], [listener.fileno()])
         return supervisor
 
-    async def _connect(self, path: str) -> Supervisor:
+    async def _connect(self, path: str, key: AttemptKey | None = None) -> Supervisor:
         loop = asyncio.get_running_loop()
-        return (await loop.create_unix_connection(lambda: Supervisor(self, path), path))[1]
+        return (await loop.create_unix_connection(lambda: Supervisor(self, path, key), path))[1]
 
     def thin_out(self) -> None:
         for supervisor in list(self.idle)[:-_KEPT_IDLE]:

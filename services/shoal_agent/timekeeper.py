@@ -5,6 +5,7 @@ from enum import Enum, auto
 from shoal_messages.orders import Control
 
 _KILL_AGAIN_S = 0.1  # A process may have been forked while the others were being killed.
+_LAST_WORDS_S = 5
 
 
 class Act(Enum):
@@ -18,27 +19,43 @@ class Act(Enum):
 
 class Timekeeper:
     def __init__(
-        self, now: float, kill_wait_s: float, overtime_s: float = 0, warning_s: float | None = None
+        self,
+        now: float,
+        kill_wait_s: float,
+        overtime_s: float = 0,
+        warning_s: float | None = None,
+        deaf: bool = False,
     ) -> None:
+        """A `deaf` one takes no orders: it is for clearing up, which nothing should cut short."""
+        self.deaf = deaf
         self._began, self._kill_wait_s = now, kill_wait_s
         self._overtime_s, self._warning_s = overtime_s, warning_s
         self._limit_s: float | None = None
         self._paused_at: float | None = None
         self._kill_at: float | None = None
         self._warned = False
+        self._kills = 0
 
     @property
     def ending(self) -> bool:
         return self._kill_at is not None
 
+    @property
+    def overdue(self) -> bool:
+        """The killing began a while ago, so whatever is left is waiting for something in vain."""
+        return self._kills * _KILL_AGAIN_S > _LAST_WORDS_S
+
     def obey(self, control: Control, now: float) -> Act | None:
+        if self.deaf:
+            return None
         if self.ending:
+            self._kill_at = now if control.at_once else self._kill_at
             return None
         if control.limit_s != self._limit_s:
             self._limit_s = control.limit_s
             self._warned &= (self._warning_at or 0) <= now  # A longer limit earns a new warning.
         if control.stop:
-            self.end(now)
+            self._kill_at = now + (_KILL_AGAIN_S if control.at_once else self._kill_wait_s)
             return Act.STOP
         if control.suspended and self._paused_at is None:
             self._paused_at = now
@@ -79,5 +96,5 @@ class Timekeeper:
             case Act.TIME_OUT:
                 self.end(now)
             case Act.KILL:
-                self._kill_at = now + _KILL_AGAIN_S
+                self._kill_at, self._kills = now + _KILL_AGAIN_S, self._kills + 1
         return act

@@ -13,6 +13,11 @@ from contextlib import suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None, use_errno=True)
+# A process that is not a descendant never becomes one, so it need not be read again. These are the
+# inodes of their folders in /proc, which unlike their ids are not soon used again.
+_strangers: set[int] = set()
+
+Family = dict[int, list[int]]
 
 
 def become_subreaper() -> None:
@@ -20,16 +25,43 @@ def become_subreaper() -> None:
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
 
 
-def descendants(sparing: Collection[int] = ()) -> list[int]:
-    """Of this process, parents first, leaving out the trees of the children in `sparing`."""
-    children = defaultdict(list)
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
-            children[int(file.read(512).rpartition(b")")[2].split(None, 2)[1])].append(int(name))
-    found = [pid for pid in children.pop(os.getpid(), ()) if pid not in sparing]
+def family() -> Family:
+    """This process's descendants, as the children of each."""
+    parents, entries = {}, {}
+    with os.scandir("/proc") as listing:
+        present = {entry.inode(): entry.name for entry in listing if entry.name.isdigit()}
+    _strangers.intersection_update(present)
+    for inode in present.keys() - _strangers:
+        with suppress(OSError, IndexError):
+            pid = int(present[inode])
+            parents[pid], entries[pid] = int(stat_fields(pid)[1]), inode
+    children: Family = defaultdict(list)
+    for pid, parent in parents.items():
+        children[parent].append(pid)
+    # Not those whose parent ended as the list was read: they may be ours.
+    others = [0, *(int(present[inode]) for inode in _strangers)]
+    ours = {os.getpid(), *below(children, os.getpid())}
+    for other in others:
+        _strangers.update(entries[pid] for pid in below(children, other, [os.getpid()]))
+    return {parent: pids for parent, pids in children.items() if parent in ours}
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """Those of /proc/PID/stat that follow the name."""
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return file.read(1024).rpartition(b")")[2].split()
+
+
+def below(children: Family, root: int, sparing: Collection[int] = ()) -> list[int]:
+    """Parents first, leaving out the trees of the processes in `sparing`."""
+    found = [root]
     for pid in found:
-        found += children.pop(pid, ())
-    return found
+        found += (child for child in children.get(pid, ()) if child not in sparing)
+    return found[1:]
+
+
+def descendants(sparing: Collection[int] = ()) -> list[int]:
+    return below(family(), os.getpid(), sparing)
 
 
 def send(pids: Iterable[int], *signals: int) -> None:
@@ -47,10 +79,10 @@ def kill_descendants(sparing: Collection[int] = ()) -> None:
             os.waitpid(survivors[0], 0)
 
 
-def freeze() -> None:
+def freeze(sparing: Collection[int] = ()) -> None:
     """Stops every descendant, including those that are forked meanwhile."""
     stopped: set[int] = set()
-    while running := set(descendants()) - stopped:
+    while running := set(descendants(sparing)) - stopped:
         send(running, signal.SIGSTOP)
         stopped |= running
 

@@ -10,7 +10,8 @@ import msgspec
 from dateutil.tz import tzstr
 
 import shoal_client as client
-from shoal_messages.jobs import User
+from shoal_messages.answers import Layout
+from shoal_messages.jobs import JobState, User
 from shoal_messages.requests import Caller
 from shoal_submit.channel import Channel
 from shoal_submit.failures import Failure
@@ -23,7 +24,22 @@ class Resume(msgspec.Struct, omit_defaults=True):
 
     deadline: float = 0
     job: int = 0
-    offset: int | None = None
+    offset: int | None = None  # In the file that stail prints.
+    # How far srun or salloc has got.
+    owns_job: bool = False
+    queued: bool = False
+    granted: bool = False
+    revoked: bool = False
+    payload: int = 0
+    layout: Layout | None = None
+    received: dict[int, int] = {}  # Messages, from each node.
+    outcomes: dict[int, JobState] = {}  # Of the nodes that have finished.
+    inputs: dict[int, int] = {}  # Pieces that all nodes have taken, in each lane.
+    stdin_ended: bool = False
+    interrupted: bool = False
+    code: int = 0
+    signal: int = 0
+    abort_code: int = 0
 
 
 class Call:
@@ -32,12 +48,13 @@ class Call:
         _, command, request, folder, numbers, *self.raw_arguments = words.split(b"\0")
         self._channel, self.user, self.caller = channel, user, caller
         self.command, self.folder = from_bytes(command), from_bytes(folder)
-        self.id = f"{user.uid}-{request[:32].decode('ascii')}"
+        self.id = f"{user.uid}-{request[:16].hex()}"
         self.arguments = list(map(from_bytes, self.raw_arguments))
         self.umask, self.session, self.stdout_is_terminal, self._stderr_is_terminal = (
             int(number) & 0x7FFFFFFF for number in numbers.split()
         )
         self.resume = msgspec.json.decode(checkpoint or b"{}", type=Resume)
+        self.events = channel.events
         self.advice: list[str] = []  # Shown on a terminal, or after an error.
 
     @cached_property
@@ -89,11 +106,30 @@ class Call:
 
     def checkpoint(self, patience_s: int, last_words: str = "") -> None:
         """If this service dies, the client waits so long for another, and resumes from here."""
-        state = msgspec.json.encode(self.resume)
-        self._channel.send(
-            client.CHECKPOINT, b"%d\0%s\0%s" % (patience_s, last_words.encode(), state)
-        )
+        self._channel.send(client.CHECKPOINT, self._state(patience_s, last_words))
         self._channel.flush()
+
+    def _state(self, patience_s: int, last_words: str = "") -> bytes:
+        return b"%d\0%s\0%s" % (patience_s, last_words.encode(), msgspec.json.encode(self.resume))
+
+    def bundle(self, parts: list[tuple[int, bytes]], patience_s: int) -> None:
+        """Output and a checkpoint in one frame. The client says when it has written them."""
+        everything = (*parts, (0, self._state(patience_s)))
+        self._channel.send(client.BUNDLE, b"".join(client.pack(*part) for part in everything))
+
+    def send(self, kind: bytes, payload: bytes = b"") -> None:
+        self._channel.send(kind, payload)
+
+    def flush(self) -> None:
+        self._channel.flush()
+
+    @property
+    def terminal_size(self) -> tuple[int, int]:
+        return self._channel.terminal_size
+
+    @property
+    def client_left(self) -> bool:
+        return self._channel.client_left
 
     async def keep_pace(self) -> None:
         await self._channel.keep_pace()

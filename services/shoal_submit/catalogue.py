@@ -1,19 +1,27 @@
 from shoal_submit.commands.overviews import SFREE, SQ, SSHOW
 from shoal_submit.commands.sacct import SACCT
+from shoal_submit.commands.salloc import SALLOC
 from shoal_submit.commands.sbatch import SBATCH
 from shoal_submit.commands.scancel import SCANCEL
 from shoal_submit.commands.scontrol import SCONTROL
+from shoal_submit.commands.seff import SEFF
 from shoal_submit.commands.sinfo import SINFO
 from shoal_submit.commands.squeue import SQUEUE
+from shoal_submit.commands.srun import SRUN
+from shoal_submit.commands.sstat import SSTAT
 from shoal_submit.commands.tails import SERROR, STAIL
 
 COMMANDS = {
     command.name: command
     for command in (
         SBATCH,
+        SRUN,
+        SALLOC,
         SQUEUE,
         SINFO,
         SACCT,
+        SSTAT,
+        SEFF,
         SCANCEL,
         SCONTROL,
         SQ,

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
-from shoal_client import frame
+from shoal_client import DATA, FAILURE, SIZE, frame
 
 MAX_UNREAD_BYTES = 16 << 20
 _FLUSH_BYTES = 1 << 16
@@ -19,7 +19,11 @@ class Channel(asyncio.Protocol):
         self._serve = serve
         self._incoming = bytearray()
         self._outgoing = bytearray()
-        self._arrived = asyncio.Event()
+        self._replies: asyncio.Queue[tuple[bytes, bytes]] = asyncio.Queue()
+        self.events: asyncio.Queue[object] = asyncio.Queue()  # The frames that were not asked for.
+        self.terminal_size = 24, 80
+        self.client_left = False
+        self._queued_bytes = 0
         self._writable = asyncio.Event()
         self._writable.set()
 
@@ -35,12 +39,25 @@ class Channel(asyncio.Protocol):
         self._task.add_done_callback(lambda _: self._transport.close())
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.client_left = True
         self._task.cancel()
 
     def data_received(self, data: bytes) -> None:
-        self._incoming += data
-        self._arrived.set()
-        if len(self._incoming) > MAX_UNREAD_BYTES:
+        buffer = self._incoming
+        buffer += data
+        if self._replies.empty() and self.events.empty():
+            self._queued_bytes = 0
+        while len(buffer) >= (end := 5 + int.from_bytes(buffer[1:5], "big")):
+            kind, payload = bytes(buffer[:1]), bytes(buffer[5:end])
+            del buffer[:end]
+            if kind == SIZE:
+                self.terminal_size = (
+                    int.from_bytes(payload[:2], "big"),
+                    int.from_bytes(payload[2:4], "big"),
+                )
+            (self._replies if kind in (DATA, FAILURE) else self.events).put_nowait((kind, payload))
+            self._queued_bytes += end
+        if len(buffer) + self._queued_bytes > MAX_UNREAD_BYTES:
             self._transport.abort()
 
     def pause_writing(self) -> None:
@@ -51,13 +68,7 @@ class Channel(asyncio.Protocol):
 
     async def receive(self) -> tuple[bytes, bytes]:
         self.flush()
-        buffer = self._incoming
-        while len(buffer) < (end := 5 + int.from_bytes(buffer[1:5], "big")):
-            self._arrived.clear()
-            await self._arrived.wait()
-        kind, payload = bytes(buffer[:1]), bytes(buffer[5:end])
-        del buffer[:end]
-        return kind, payload
+        return await self._replies.get()
 
     def send(self, kind: bytes, payload: bytes) -> None:
         """Held back until a flush, so that a short answer arrives whole or not at all."""

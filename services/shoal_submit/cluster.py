@@ -1,37 +1,44 @@
 """The rest of the cluster, as one call sees it."""
 
 import asyncio
+import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from itertools import count
+from typing import Any
 
 import msgspec
 from async_lru import alru_cache
 
 from shoal_bus import calls
-from shoal_bus.connection import Bus
+from shoal_bus.connection import TRANSIENT, Bus, usage_subject
 from shoal_bus.payloads import Payloads
 from shoal_client import contact_error
 from shoal_config.model import Config
 from shoal_messages.answers import Answer, Error
 from shoal_messages.jobs import JobSpec, Payload, PayloadRef
+from shoal_messages.orders import AttemptKey
 from shoal_messages.queries import (
     AnyQuestion,
-    AwaitEnd,
+    Await,
     ClusterView,
     DescribeCluster,
     JobFilter,
     JobRow,
     ListJobs,
+    ListSteps,
     Rows,
 )
 from shoal_messages.requests import PATIENCE_S, AnyAction, Request
+from shoal_messages.streams import ToNodes, subject
+from shoal_messages.usage import Usage
 from shoal_submit.call import Call
 from shoal_submit.failures import Failure, error
 
 _IN_DOUBT = "it is not known whether this took effect; look with squeue before you try again"
 _decode_rows = msgspec.msgpack.Decoder(Rows).decode
+_decode_usage: Callable[[bytes], Usage | None] = msgspec.msgpack.Decoder(Usage | None).decode
 _decode_view = msgspec.json.Decoder(ClusterView).decode
 
 
@@ -41,6 +48,7 @@ class Backend:
     def __init__(self, bus: Bus) -> None:
         self.bus, self.queries, self.payloads = bus, calls.Queries(bus), Payloads(bus)
         self.submit_line = alru_cache(maxsize=4096)(self._submit_line)
+        self.chores: set[asyncio.Task[None]] = set()
 
     async def _submit_line(self, ref: PayloadRef) -> str:
         with suppress(LookupError):
@@ -71,6 +79,58 @@ class Cluster:
             pass
         raise Failure(timed_out, hint=_IN_DOUBT)
 
+    async def insist(self, action: AnyAction, name: str = "", *, patient: bool = True) -> Answer:
+        """Asks until it is answered, or if not `patient`, until it is sure that nobody has heard.
+
+        With a `name`, it takes effect once however often this call asks.
+        """
+        call = self._call
+        request_id = f"{call.id}-{name or secrets.token_hex(6)}"
+        while True:
+            request = Request(
+                request_id, time.time() + PATIENCE_S, call.caller, action, self._trace
+            )
+            try:
+                answer = await calls.ask(self._backend.bus, request)
+            except calls.Unreachable:
+                if not patient:
+                    raise
+            except calls.InDoubt:
+                patient = True
+            else:
+                if not any(refusal.error is Error.EXPIRED for refusal in answer.refusals):
+                    return answer
+
+    def afterwards(self, chore: Coroutine[Any, Any, None]) -> None:
+        """Work that goes on even when the call has ended."""
+        self._backend.chores.add(task := asyncio.create_task(chore))
+        task.add_done_callback(self._backend.chores.discard)
+
+    @asynccontextmanager
+    async def hearing_nodes(self) -> AsyncIterator[None]:
+        """What the nodes of this call's step send comes as bytes among the call's events."""
+        bus, call = self._backend.bus, self._call
+        heard = await bus.subscribe(
+            subject(call.id, "out"), lambda message: call.events.put_nowait(message.data)
+        )
+        try:
+            yield
+        finally:
+            self.afterwards(bus.unsubscribe(heard))
+
+    async def tell_nodes(self, message: ToNodes) -> None:
+        await self._backend.bus.send(subject(self._call.id, "in"), msgspec.msgpack.encode(message))
+
+    async def live_usage(self, key: AttemptKey) -> Usage | None:
+        """None if the node does not say."""
+        with suppress(*TRANSIENT):
+            question = msgspec.msgpack.encode(key)
+            reply = await self._backend.bus.client.request(
+                usage_subject(key[2]), question, timeout=3
+            )
+            return _decode_usage(reply.data)
+        return None
+
     @asynccontextmanager
     async def _patiently(self) -> AsyncIterator[None]:
         try:
@@ -97,11 +157,13 @@ class Cluster:
     async def payload(self, spec: JobSpec) -> Payload:
         if not self._may_see_secrets_of(spec):
             raise LookupError(Error.ACCESS_DENIED.value)
+        if not spec.payload:
+            raise LookupError("the job has no script")
         async with self._patiently():
             return await self._backend.payloads.get(spec.payload)
 
     async def submit_line(self, spec: JobSpec) -> str:
-        if not self._may_see_secrets_of(spec):
+        if not (spec.payload and self._may_see_secrets_of(spec)):
             return ""
         async with self._patiently():
             return await self._backend.submit_line(spec.payload)
@@ -115,11 +177,11 @@ class Cluster:
     async def config(self) -> Config:
         return _decode_view(await self._whole(DescribeCluster(with_nodes=False))).config
 
-    async def has_ended(self, job: int) -> bool:
+    async def has_come(self, question: Await) -> bool:
         """Waits a while for it to."""
-        return msgspec.msgpack.decode(await self._whole(AwaitEnd(job)), type=bool)
+        return msgspec.msgpack.decode(await self._whole(question), type=bool)
 
-    async def pages(self, question: ListJobs) -> AsyncIterator[Rows]:
+    async def pages(self, question: ListJobs | ListSteps) -> AsyncIterator[Rows]:
         async for page in self._backend.queries.pages(question, self._trace):
             yield _decode_rows(page)
 

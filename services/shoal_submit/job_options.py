@@ -259,7 +259,7 @@ JOB_OPTIONS = (
     ),
     Option(
         "-m --distribution=KIND",
-        "`block` fills each node; `cyclic` and `plane=N` deal tasks out",
+        "the order of ranks over nodes: `block`, `cyclic` or `plane=N`",
         _distribution,
         env="SBATCH_DISTRIBUTION",
     ),

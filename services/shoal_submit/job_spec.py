@@ -32,7 +32,7 @@ _SET_BY_A_JOB = re.compile(
               | TASK_PID | TASKS_PER_NODE | THREADS_PER_CORE | UMASK )""",
     re.VERBOSE,
 )
-_GPU_VARIABLES = (b"CUDA_VISIBLE_DEVICES", b"GPU_DEVICE_ORDINAL")
+_GPU_VARIABLES = (b"CUDA_VISIBLE_DEVICES", b"ROCR_VISIBLE_DEVICES")
 _EXPORT_ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
 

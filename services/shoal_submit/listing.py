@@ -1,11 +1,12 @@
 """Turns pages of job rows into lines, a column at a time, so that the loops run in C."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import compress, islice, repeat
+from itertools import chain, compress, islice, repeat
 from typing import Any
 
-from shoal_messages.queries import JobFilter, JobRow, ListJobs, Rows
+from shoal_messages.queries import JobFilter, JobRow, ListJobs, ListSteps, Rows
 from shoal_submit.cluster import Cluster
 from shoal_submit.fields.model import Getter, Style, decode_facts, decode_spec
 from shoal_submit.filters import named_tasks
@@ -22,14 +23,18 @@ _DECODERS: dict[str, Callable[[str], object]] = {"spec": decode_spec, "facts": d
 
 class Page:
     def __init__(self, columns: dict[str, Sequence[Any]], length: int, **supplied: object) -> None:
-        self.columns, self.length, self._supplied = columns, length, supplied
+        self.columns, self.length, self.supplied = columns, length, supplied
+
+    @classmethod
+    def of(cls, names: Sequence[str], rows: Sequence[Sequence[Any]], **supplied: object) -> "Page":
+        return cls(dict(zip(names, zip(*rows, strict=True), strict=True)), len(rows), **supplied)
 
     def lines(self, cells: Sequence[Cell]) -> list[str]:
         return list(map("".join, zip(*(self._column(*cell) for cell in cells), strict=True)))
 
     def _column(self, getter: Getter, pad: Callable[[str], str]) -> Iterable[str]:
         names = [name for name in getter.needs if name in self.columns]
-        supplied = {name: self._supplied[name] for name in getter.needs if name not in names}
+        supplied = {name: self.supplied[name] for name in getter.needs if name not in names}
         get = partial(getter.function, **supplied) if supplied else getter.function
         if not names:
             return repeat(pad(str(get())), self.length)
@@ -45,7 +50,7 @@ class Page:
 
     def only(self, keep: Sequence[object]) -> "Page":
         columns = {name: list(compress(values, keep)) for name, values in self.columns.items()}
-        return Page(dict(columns), sum(map(bool, keep)), **self._supplied)
+        return Page(dict(columns), sum(map(bool, keep)), **self.supplied)
 
 
 def _with_decoded(get: Callable[..., object], names: list[str], *values: Any) -> object:
@@ -71,13 +76,75 @@ async def pages(
     async for fetched in cluster.pages(ListJobs(wanted, names, tuple(order))):
         remaining = _named_tasks(fetched, names, refs, each_task) if cuts_tasks else iter(fetched)
         while rows := list(islice(remaining, _ROWS_PER_PAGE)):
-            columns: dict[str, Sequence[Any]] = dict(
-                zip(names, zip(*rows, strict=True), strict=True)
-            )
+            page = Page.of(names, rows, style=style, cluster=cluster_name)
             if "submit_line" in needs:
-                specs = map(decode_spec, columns["spec"])
-                columns["submit_line"] = [await cluster.submit_line(spec) for spec in specs]
-            yield Page(columns, len(rows), style=style, cluster=cluster_name)
+                specs = map(decode_spec, page.columns["spec"])
+                page.columns["submit_line"] = [await cluster.submit_line(spec) for spec in specs]
+            yield page
+
+
+async def with_steps(
+    cluster: Cluster,
+    jobs: Page,
+    job_lines: list[str] | None,
+    cells: Sequence[Cell],
+    wanted: JobFilter,
+) -> list[str]:
+    """Each job's line, if there are any, and then its steps'. The page needs `step_needs`."""
+    has_script, refs = jobs.columns["head_cpus"], wanted.selection.refs
+    scripts = _as_scripts(jobs if all(has_script) else jobs.only(has_script)).lines(cells)
+    by_step = any(ref.step for ref in refs)
+    if job_lines and len(scripts) == jobs.length and not by_step and not any(jobs.columns["steps"]):
+        return list(chain.from_iterable(zip(job_lines, scripts, strict=True)))
+
+    steps, script = await _step_lines(cluster, jobs, cells, not wanted.history), iter(scripts)
+    lines: list[str] = []
+    keys = zip(*(jobs.columns[name] for name in ("id", "attempt", "array_id")), strict=True)
+    for at, (job, attempt, array) in enumerate(keys):
+        named = {ref.step for ref in refs if ref.id in (job, array)} if by_step else {""}
+        parts = [("", job_lines[at])] if job_lines else []
+        parts += [("batch", next(script))] if has_script[at] else []
+        parts += steps.get((job, attempt), ())
+        lines += (line for step, line in parts if "" in named or step in named)
+    return lines
+
+
+def step_needs(cells: Sequence[Cell]) -> list[str]:
+    needs = [name for getter, _ in cells for name in getter.needs]
+    return [
+        *needs,
+        "id",
+        "attempt",
+        "array_id",
+        "head_cpus",
+        "steps",
+        *["hosts"] * ("nodelist" in needs),
+    ]
+
+
+def _as_scripts(jobs: Page) -> Page:
+    """Jobs' rows, as the rows of their batch steps."""
+    columns = jobs.columns | {"cpus": jobs.columns["head_cpus"]}
+    columns |= {"name": ["batch"] * jobs.length, "nodes": [1] * jobs.length}
+    if "hosts" in columns:
+        columns["nodelist"] = [hosts[0] for hosts in columns["hosts"]]
+    return Page(columns, jobs.length, **jobs.supplied)
+
+
+async def _step_lines(
+    cluster: Cluster, jobs: Page, cells: Sequence[Cell], running: bool
+) -> dict[tuple[int, int], list[tuple[str, str]]]:
+    keys = zip(jobs.columns["id"], jobs.columns["attempt"], strict=True)
+    found: dict[tuple[int, int], list[tuple[str, str]]] = defaultdict(list)
+    if attempts := list(compress(keys, jobs.columns["steps"])):
+        needs = {name for getter, _ in cells for name in getter.needs}
+        names = ("id", "attempt", "step", *(name for name in JobRow._fields[3:] if name in needs))
+        async for rows in cluster.pages(ListSteps(attempts, names, running)):
+            for row, line in zip(
+                rows, Page.of(names, rows, **jobs.supplied).lines(cells), strict=True
+            ):
+                found[row[0], row[1]].append((str(row[2]), line))
+    return found
 
 
 def _named_tasks(

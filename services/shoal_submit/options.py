@@ -128,9 +128,11 @@ class Command:
             self._take(values, option, text, where)
         return values, operands
 
-    def from_environment(self, call: "Call") -> Values:
+    def from_environment(self, call: "Call", ignoring: Iterable[str] = ()) -> Values:
         values: Values = {}
-        for name in sorted(self._by_variable.keys() & call.environment.keys()):
+        for name in sorted(
+            (self._by_variable.keys() & call.environment.keys()) - set(map(str.encode, ignoring))
+        ):
             option = self._by_variable[name]
             text, where = call.variable(option.env) or "", f"from the variable {option.env}"
             if option.takes is Takes.VALUE:

@@ -11,8 +11,8 @@ import msgspec
 from shoal_config.reader import load
 from shoal_messages import events as e
 from shoal_messages import requests as r
-from shoal_messages.usage import Exit
 from shoal_messages.jobs import JobState, PayloadRef, User
+from shoal_messages.usage import Exit
 from shoal_scheduler.decisions.core import Scheduler
 from shoal_state import State, replay
 from shoal_submit import job_spec

@@ -5,7 +5,6 @@ from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
 from shoal_messages.usage import Exit
-from shoal_messages.jobs import JobState
 from shoal_scheduler.decisions.assignments import assignments
 
 

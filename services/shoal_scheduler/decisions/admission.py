@@ -25,7 +25,8 @@ def with_defaults(spec: JobSpec, config: Config) -> JobSpec:
     return replace(
         spec,
         partitions=tuple(dict.fromkeys(spec.partitions)) or (str(default),),
-        requeue=bool(spec.payload) and (config.requeue_jobs if spec.requeue is None else spec.requeue),
+        requeue=bool(spec.payload)
+        and (config.requeue_jobs if spec.requeue is None else spec.requeue),
     )
 
 

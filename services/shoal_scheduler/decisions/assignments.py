@@ -45,7 +45,9 @@ def affected(state: State, events: Iterable[e.Event]) -> Affected:
                 for job in event.jobs:
                     found.signals += _signals(jobs[job], NO_STEP, event.signal, event.scope)
             case e.StepSignalled():
-                found.signals += _signals(jobs[event.job], event.step, event.signal, SignalScope.STEPS)
+                found.signals += _signals(
+                    jobs[event.job], event.step, event.signal, SignalScope.STEPS
+                )
     return found
 
 
@@ -66,7 +68,17 @@ def step_assignments(job: Job, step_id: int) -> Iterator[StepAssignment]:
     counts = run_lengths(share.tasks for share in step.shares)
     for index, share in enumerate(step.shares):
         if share.node in step.occupied:
-            yield StepAssignment(job.id, job.attempt, step.id, share, control, step.spec, step.nodelist, counts, index)
+            yield StepAssignment(
+                job.id,
+                job.attempt,
+                step.id,
+                share,
+                control,
+                step.spec,
+                step.nodelist,
+                counts,
+                index,
+            )
 
 
 def assignments(state: State, job: Job) -> Iterator[Assignment]:
@@ -84,7 +96,7 @@ def assignments(state: State, job: Job) -> Iterator[Assignment]:
     if job.task is not None:
         tasks = state.arrays[job.array_id].tasks
         task = ArrayTask(job.array_id, job.task, len(tasks), tasks.first, tasks.last, tasks.step)
-    groups, tasks = state.config.groups_by_node, sum(share.tasks for share in run.shares)
+    groups, task_count = state.config.groups_by_node, sum(share.tasks for share in run.shares)
     tasks_per_node = run_lengths(_slots(run, share) for share in run.shares)
     cpus_per_node = run_lengths(share.cpus for share in run.shares)
     for share in run.occupied.values():
@@ -104,7 +116,7 @@ def assignments(state: State, job: Job) -> Iterator[Assignment]:
             started_at=run.started_at,
             nodelist=run.nodelist,
             node_count=len(run.shares),
-            tasks=tasks,
+            tasks=task_count,
             tasks_per_node=tasks_per_node,
             cpus_per_node=cpus_per_node,
             report_prepared=share.node in run.unprepared,

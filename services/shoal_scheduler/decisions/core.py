@@ -8,7 +8,14 @@ from shoal_config.model import Config
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal, Refused
-from shoal_scheduler.decisions import administering, controlling, reports, stepping, submitting, updating
+from shoal_scheduler.decisions import (
+    administering,
+    controlling,
+    reports,
+    stepping,
+    submitting,
+    updating,
+)
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.leases import Leases
 from shoal_scheduler.decisions.waiting import Waiting

@@ -10,6 +10,8 @@ from shoal_messages.answers import Answer
 from shoal_messages.jobs import JobState
 from shoal_messages.requests import Caller, Renew
 from shoal_messages.steps import LEASE_S
+from shoal_messages.variables import of_allocation
+from shoal_scheduler.decisions.assignments import assignments
 from shoal_scheduler.decisions.books import Books
 from shoal_state import Job
 
@@ -50,13 +52,17 @@ class Leases:
         step = job.run.steps[action.step] if job.run and action.step is not None else None
         if step and step.spec.whole_job:
             self._grant((job.id, None))
-        return Answer()
+        if action.describe and job.ready:
+            return Answer(variables=of_allocation(next(assignments(self._books.state, job))))
+        return Answer(pending=not job.run)
 
     def _live(self, lease: Lease) -> Job | None:
         job, step = self._books.state.jobs.get(lease[0]), lease[1]
         if not job:
             return None
-        alive = not job.ending or job.requeued if step is None else job.run and step in job.run.steps
+        alive = (
+            not job.ending or job.requeued if step is None else job.run and step in job.run.steps
+        )
         return job if alive else None
 
     def expire(self) -> None:

@@ -6,9 +6,9 @@ from shoal_config.model import NodeStatus
 from shoal_messages import events as e
 from shoal_messages.jobs import JobState, Reason
 from shoal_messages.requests import Fault, Progress
-from shoal_scheduler.decisions.books import Books
 from shoal_messages.steps import NO_STEP
 from shoal_messages.usage import Exit
+from shoal_scheduler.decisions.books import Books
 from shoal_state import Job, Step
 from shoal_syntax import hostlist
 
@@ -95,7 +95,9 @@ def _hear_of_step(books: Books, job: Job, step: Step | None, news: Progress) -> 
     if news.node in step.running and (news.exit or news.vacated):
         outcome, _ = outcome_of(Fault.LAUNCH if news.fault is Fault.NODE else news.fault, news.exit)
         ended_at = min(news.ended_at or books.now, books.now)
-        books.emit(e.StepExited(job.id, step.id, news.node, outcome, ended_at, news.exit, news.detail), job)
+        books.emit(
+            e.StepExited(job.id, step.id, news.node, outcome, ended_at, news.exit, news.detail), job
+        )
     if news.vacated:
         books.emit(e.StepVacated(job.id, step.id, news.node), job)
 

@@ -18,7 +18,6 @@ from shoal_syntax.quantities import MAX_COUNT
 MAX_TASKS_PER_NODE = 512  # With --overcommit, where CPUs set no bound.
 
 _UNITS = {Per.NODE: MemoryUnit.PER_NODE, Per.CPU: MemoryUnit.PER_CPU, Per.GPU: MemoryUnit.PER_GPU}
-_DEALT_IN_TURN = ("cyclic", "plane")
 
 
 class Shape(Struct, frozen=True, cache_hash=True):
@@ -127,7 +126,7 @@ def _demand(inventory: Inventory, shape: Shape) -> Demand:
         whole_nodes=asked.exclusive or whole_nodes,
         contiguous=asked.contiguous,
         most_nodes=asked.spread or (asked.max_nodes > 0 and not asked.use_min_nodes),
-        balanced=any(evenly) or asked.distribution.startswith(_DEALT_IN_TURN),
+        balanced=any(evenly) or asked.distribution.startswith("plane"),
     )
 
 

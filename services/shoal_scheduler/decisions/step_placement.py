@@ -46,7 +46,9 @@ def _with_defaults(run: Run, spec: StepSpec) -> Resources:
         raise Refused(Error.NODE_COUNT, detail=detail)
     named = hostlist.expand(asked.nodelist)
     if outside := [name for name in named if name not in run.occupied]:
-        raise Refused(Error.NODE_CONFIG, f"{outside[0]} is not one of the job's nodes, {run.nodelist}")
+        raise Refused(
+            Error.NODE_CONFIG, f"{outside[0]} is not one of the job's nodes, {run.nodelist}"
+        )
     excluded = run.occupied.keys() & hostlist.expand(asked.exclude)
     excluded |= {share.node for share in run.shares[: spec.relative or 0]}
     inherits_counts = not (asked.tasks or asked.tasks_per_node or spec.external_launcher)
@@ -61,7 +63,7 @@ def _with_defaults(run: Run, spec: StepSpec) -> Resources:
     overcommit = asked.overcommit or job.overcommit or spec.external_launcher
     return replace(
         asked,
-        min_nodes=min(asked.min_nodes or nodes, nodes),
+        min_nodes=min(asked.min_nodes or (1 if tasks else nodes), nodes),
         max_nodes=nodes,
         tasks=tasks,
         tasks_per_node=per_node,
@@ -118,7 +120,11 @@ def _within_job(share: Share, whole: Share, spec: StepSpec, held: list[Share]) -
         return replace(share, gres=whole.gres, gpu_indexes=whole.gpu_indexes)
     taken = {index for other in held if other.node == share.node for index in other.gpu_indexes}
     models = (gres.model for gres in whole.gres if gres.name == GPU for _ in range(gres.count))
-    free = [(index, model) for index, model in zip(whole.gpu_indexes, models, strict=False) if index not in taken]
+    free = [
+        (index, model)
+        for index, model in zip(whole.gpu_indexes, models, strict=False)
+        if index not in taken
+    ]
     indexes = [
         index
         for gres in share.gres

@@ -10,7 +10,6 @@ from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.reports import outcome_of
 from shoal_scheduler.decisions.step_placement import place_step
 from shoal_state import Job, Step
-from shoal_syntax.hostlist import run_lengths
 
 MAX_STEPS = 1_000_000
 
@@ -18,7 +17,9 @@ MAX_STEPS = 1_000_000
 def owned_job(books: Books, caller: r.Caller, job_id: int, *, or_as_admin: bool = False) -> Job:
     if not (job := books.state.jobs.get(job_id)):
         raise Refused(Error.JOB_ID, f"job {job_id} is not in the queue")
-    if job.spec.user.uid != caller.uid and not (or_as_admin and is_admin(caller, books.state.config)):
+    if job.spec.user.uid != caller.uid and not (
+        or_as_admin and is_admin(caller, books.state.config)
+    ):
         raise Refused(Error.ACCESS_DENIED, f"job {job_id} belongs to {job.spec.user.name}")
     return job
 
@@ -37,9 +38,7 @@ def start(books: Books, caller: r.Caller, action: r.StartStep) -> Answer:
         return Answer(job.id, busy=run.steps_ended if job.ready else -1)
     step = run.steps_started
     books.emit(e.StepStarted(job.id, step, action.spec, shares), job)
-    counts = run_lengths(share.tasks for share in shares)
-    layout = Layout(step, run.steps[step].nodelist, counts, job.array_id, job.task, job.spec.name)
-    return Answer(job.id, layout=layout)
+    return Answer(job.id, layout=Layout(step, run.steps[step].nodelist))
 
 
 def _step(books: Books, caller: r.Caller, job_id: int, step_id: int) -> tuple[Job, Step]:
@@ -52,6 +51,8 @@ def _step(books: Books, caller: r.Caller, job_id: int, step_id: int) -> tuple[Jo
 
 def stop(books: Books, caller: r.Caller, action: r.StopStep) -> Answer:
     job, step = _step(books, caller, action.job, action.step)
+    if action.signal:
+        books.emit(e.StepSignalled(job.id, step.id, action.signal), job)
     # An srun in a script is ended along with its job, and must not cut its tasks' grace short.
     at_once = action.at_once and not job.ending
     books.emit(e.StepStopping(job.id, step.id, at_once, action.abandoned), job)

@@ -1,6 +1,5 @@
 import time
 from collections.abc import Callable
-from itertools import chain
 
 from shoal_messages.queries import JobFilter
 from shoal_submit import filters, formats, listing
@@ -22,7 +21,6 @@ from shoal_submit.options import (
     refused,
 )
 from shoal_syntax.durations import parse_limit
-from shoal_syntax.jobids import JobRef
 from shoal_syntax.moments import format_moment
 from shoal_syntax.quantities import UNITS, parse_choice, parse_range
 
@@ -47,61 +45,38 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
         raise error("Unknown arguments:", *(f" {operand}" for operand in operands))
     values = SACCT.from_environment(call) | given
     if values.get("helpformat"):
-        names = [f"{field.header:<20}" for field in history.FIELDS]
-        call.print(*("".join(names[start : start + 4]) for start in range(0, len(names), 4)))
-        return 0
+        return print_field_names(call)
     wanted = await _job_filter(call, values)
     style = Style.of(call, convert="noconvert" not in values, units=values.get("units", ""))
     await cluster.confirm_name(values.get("clusters", ()))
     if "batch_script" in values or "env_vars" in values:
         return await _print_payloads(call, cluster, wanted, style, "batch_script" in values)
 
-    columns = _columns(values)
-    heading = [] if "noheader" in values else _heading(columns, values)
+    columns = columns_of(values)
+    heading = [] if "noheader" in values else heading_of(columns, values)
     job_cells = [(field.text, pad) for field, _, pad in columns]
     step_cells = [] if "allocations" in values else [(field.step, pad) for field, _, pad in columns]
-    needs = [name for getter, _ in job_cells + step_cells for name in getter.needs]
-    refs = wanted.selection.refs
-    by_step = any(ref.step for ref in refs)
-    needs += ["head_cpus", *(["id", "array_id"] if by_step else [])]
+    needs = [name for getter, _ in job_cells for name in getter.needs]
+    needs += listing.step_needs(step_cells) if step_cells else []
     async for page in listing.pages(
         cluster, wanted, needs, _ORDER, style, each_task="array" in values
     ):
         if "truncate" in values:
             _truncate(page, wanted)
-        call.print(*heading, *_lines(page, job_cells, step_cells, refs if by_step else ()))
+        lines = page.lines(job_cells)
+        if step_cells:
+            lines = await listing.with_steps(cluster, page, lines, step_cells, wanted)
+        call.print(*heading, *lines)
         heading = []
         await call.keep_pace()
     call.print(*heading)
     return 0
 
 
-def _lines(
-    page: listing.Page,
-    job_cells: list[listing.Cell],
-    step_cells: list[listing.Cell],
-    refs: tuple[JobRef, ...],
-) -> list[str]:
-    """Each job's line, and then its batch step's if it has started. `refs` may name steps."""
-    jobs = page.lines(job_cells)
-    if not step_cells:
-        return jobs
-    has_step = list(map(bool, page.columns["head_cpus"]))
-    has_job = [True] * page.length
-    if refs:
-        whole, batch = ({ref.id for ref in refs if ref.step == step} for step in ("", "batch"))
-        ids = list(zip(page.columns["id"], page.columns["array_id"], strict=True))
-        has_job = [not whole.isdisjoint(pair) for pair in ids]
-        has_step = [
-            ran and not (whole | batch).isdisjoint(pair)
-            for ran, pair in zip(has_step, ids, strict=True)
-        ]
-    if all(has_step) and all(has_job):
-        return list(chain.from_iterable(zip(jobs, page.lines(step_cells), strict=True)))
-    steps, lines = iter(page.only(has_step).lines(step_cells)), []
-    for line, job_shown, step_shown in zip(jobs, has_job, has_step, strict=True):
-        lines += [line] * job_shown + ([next(steps)] if step_shown else [])
-    return lines
+def print_field_names(call: Call) -> int:
+    names = [f"{field.header:<20}" for field in history.FIELDS]
+    call.print(*("".join(names[start : start + 4]) for start in range(0, len(names), 4)))
+    return 0
 
 
 def _truncate(page: listing.Page, wanted: JobFilter) -> None:
@@ -114,7 +89,7 @@ def _truncate(page: listing.Page, wanted: JobFilter) -> None:
             page.columns[name] = [min(at or until, until) for at in values]
 
 
-def _columns(values: Values) -> list[tuple[Field, int, Pad]]:
+def columns_of(values: Values) -> list[tuple[Field, int, Pad]]:
     items = list(values.get("format") or _DEFAULT.split(","))
     if [item.upper() for item in items] == ["ALL"]:
         items = [field.header for field in history.FIELDS]
@@ -146,7 +121,7 @@ def _fitted_to(width: int) -> Pad:
     return lambda text: f"{justify(text, room)} " if len(text) <= room else f"{text[: room - 1]}+ "
 
 
-def _heading(columns: list[tuple[Field, int, Pad]], values: Values) -> list[str]:
+def heading_of(columns: list[tuple[Field, int, Pad]], values: Values) -> list[str]:
     if "parsable" in values or "parsable2" in values:
         return ["".join(pad(field.header) for field, _, pad in columns)]
     return [

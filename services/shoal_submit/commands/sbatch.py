@@ -1,29 +1,25 @@
 import asyncio
 import posixpath
 import re
-import socket
 
 from msgspec.structs import replace
 
 from shoal_bus.calls import Unreachable
-from shoal_messages.answers import Answer, Error, Refusal
-from shoal_messages.jobs import JobSpec, Payload, PayloadRef
-from shoal_messages.queries import JobFilter, ListJobs
+from shoal_messages.answers import Answer
+from shoal_messages.jobs import Payload
+from shoal_messages.queries import Await, JobFilter, ListJobs
 from shoal_messages.requests import Selection, Submit
-from shoal_submit import job_spec
+from shoal_submit import gathering, job_spec
 from shoal_submit.call import Call
 from shoal_submit.cluster import Cluster
-from shoal_submit.failures import Failure, error
-from shoal_submit.job_options import JOB_OPTIONS, MAX_TEXT, parse_nodelist
+from shoal_submit.failures import error
+from shoal_submit.job_options import JOB_OPTIONS
 from shoal_submit.options import Command, Values
 from shoal_syntax.jobids import JobRef
-from shoal_syntax.moments import format_moment
 from shoal_syntax.scripts import as_typed, read_directives
-from shoal_syntax.text import from_bytes, to_bytes
+from shoal_syntax.text import to_bytes
 
 MAX_SCRIPT_BYTES = 4 << 20
-MAX_ENVIRONMENT_BYTES = 2 << 20  # With the script's arguments. The kernel's usual limit for exec.
-MAX_SUBMIT_LINE = 65_536
 WAIT_PATIENCE_S = 86_400  # For the cluster to come back, while waiting for a job's end.
 
 _WRAPPER = b"#!/bin/sh\n# This script was created by sbatch --wrap.\n\n%s\n"
@@ -39,13 +35,19 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
     directives = {} if "wrap" in given else _directives(call, script, ambient | given)
     values = job_spec.merged([directives, ambient, given])
     cluster_name = await cluster.confirm_name(values.get("clusters", ()))
-    spec = await _spec(call, values, operands)
+    path = operands[0] if operands else ""
+    name = posixpath.basename(path) or ("wrap" if "wrap" in values else "sbatch")
+    spec = await gathering.spec(
+        call, values, name, path and posixpath.normpath(posixpath.join(call.folder, path))
+    )
     action = Submit(spec, values.get("array", ""), "hold" in values, "test_only" in values)
     if action.test_only:
-        _print_forecast(call, _accepted(await cluster.ask(action)))
+        gathering.print_forecast(call, _accepted(await cluster.ask(action)))
         return 0
 
-    job = await _submit(cluster, action, await _payload(call, values, script, operands))
+    job = await _submit(
+        cluster, action, await gathering.payload(call, values, script, operands[1:])
+    )
     call.give_advice()
     if values.get("parsable"):
         call.print(f"{job};{cluster_name}" if cluster_name else str(job))
@@ -58,18 +60,6 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
     return await _wait(cluster, job)
 
 
-async def _read(call: Call, path: str, limit: int) -> bytes:
-    try:
-        content = await call.read(path, limit + 1)
-    except OSError as problem:
-        raise error(f"Unable to open file {path}", hint=str(problem)) from None
-    if len(content) > limit:
-        raise error(
-            f"File {path or 'on stdin'} is too large", hint=f"the limit is {limit >> 20} MiB"
-        )
-    return content
-
-
 async def _script(call: Call, given: Values, operands: list[str]) -> bytes:
     if "wrap" in given:
         if operands:
@@ -77,7 +67,7 @@ async def _script(call: Call, given: Values, operands: list[str]) -> bytes:
         return _WRAPPER % to_bytes(given["wrap"])
     if operands[:1] == [":"]:
         raise error(_HETEROGENEOUS)
-    script = as_typed(await _read(call, operands[0] if operands else "", MAX_SCRIPT_BYTES))
+    script = as_typed(await gathering.read(call, operands[0] if operands else "", MAX_SCRIPT_BYTES))
     if not script:
         raise error("Batch script is empty!")
     if script.isspace():
@@ -137,105 +127,22 @@ def _directives(call: Call, script: bytes, given: Values) -> Values:
     return values
 
 
-async def _spec(call: Call, values: Values, operands: list[str]) -> JobSpec:
-    values = dict(values)
-    if nodefile := values.get("nodefile"):
-        values["nodelist"] = posixpath.join(".", nodefile)
-    for key in ("nodelist", "exclude"):
-        if "/" in values.get(key, ""):
-            names = re.sub(r"#.*", "", from_bytes(await _read(call, values[key], 1 << 20)))
-            try:
-                values[key] = parse_nodelist(names.replace("/", "?"))
-            except ValueError as problem:
-                raise error(f"Invalid --{key} specification", hint=str(problem)) from None
-    for key in ("begin", "deadline"):
-        try:
-            values[key] = call.moment(values[key]) if key in values else 0
-        except ValueError as problem:
-            raise error(f"Invalid --{key} specification", hint=str(problem), status=255) from None
-    try:
-        values["dependency"] = job_spec.dependency_from(
-            values.get("dependency", ""), call.advice.append
-        )
-    except ValueError as problem:
-        raise _failure(Refusal(Error.DEPENDENCY, str(problem))) from None
-    path = operands[0] if operands else ""
-    return job_spec.spec_from(
-        values,
-        name=posixpath.basename(path)[:MAX_TEXT] or ("wrap" if "wrap" in values else "sbatch"),
-        user=call.user,
-        payload=PayloadRef(0, ""),
-        resources=job_spec.resources_from(
-            values, lambda text: call.complain(f"sbatch: warning: {text}")
-        ),
-        command=path and posixpath.normpath(posixpath.join(call.folder, path)),
-        submit_dir=call.folder,
-        submit_host=socket.gethostname(),
-        submit_session=call.session,
-    )
-
-
-async def _payload(call: Call, values: Values, script: bytes, operands: list[str]) -> Payload:
-    environment, login = job_spec.exported(call.environment, values.get("export", "ALL"))
-    if source := values.get("export_file"):
-        path = f"/dev/fd/{source}" if source.isdigit() else source
-        entries = (await _read(call, path, MAX_ENVIRONMENT_BYTES)).split(b"\0")
-        from_file = dict(entry.split(b"=", 1) for entry in entries if b"=" in entry[1:])
-        environment = from_file | (environment if "export" in values else {})
-    arguments = tuple(map(to_bytes, operands[1:]))
-    size = sum(map(len, (*environment, *environment.values(), *arguments)))
-    if size > MAX_ENVIRONMENT_BYTES:
-        limit = f"{MAX_ENVIRONMENT_BYTES >> 20} MiB"
-        raise error(
-            "The environment is too large", hint=f"with the arguments, the limit is {limit}"
-        )
-    return Payload(
-        id=call.id,
-        script=script,
-        arguments=arguments,
-        environment=environment,
-        submit_line=" ".join(["sbatch", *call.arguments])[:MAX_SUBMIT_LINE],
-        umask=call.umask & 0o777,
-        limits=job_spec.soft_limits(call.limits),
-        propagate=values.get("propagate", ()),
-        login_environment=login or "get_user_env" in values,
-    )
-
-
 async def _submit(cluster: Cluster, action: Submit, payload: Payload) -> int:
     ref = await cluster.store(payload)
     try:
         answer = await cluster.ask(replace(action, spec=replace(action.spec, payload=ref)))
     except Unreachable:
-        await cluster.discard(ref)
+        cluster.afterwards(cluster.discard(ref))
         raise
     if answer.refusals:
-        await cluster.discard(ref)
+        cluster.afterwards(cluster.discard(ref))
     return _accepted(answer).job
 
 
 def _accepted(answer: Answer) -> Answer:
     if answer.refusals:
-        raise _failure(answer.refusals[0])
+        raise gathering.failure(answer.refusals[0])
     return answer
-
-
-def _failure(refusal: Refusal) -> Failure:
-    summary = job_spec.SUBMISSION_FAILED + refusal.error.value
-    lines = [refusal.detail] if refusal.detail else []
-    return error(
-        *lines, *([] if refusal.detail == refusal.error.value else [summary]), hint=refusal.hint
-    )
-
-
-def _print_forecast(call: Call, answer: Answer) -> None:
-    forecast = answer.forecast
-    assert forecast
-    call.complain(
-        f"sbatch: Job {answer.job} to start at {format_moment(forecast.start, zone=call.zone)} "
-        f"using {forecast.cpus} processors on nodes {forecast.nodelist} "
-        f"in partition {forecast.partition}"
-    )
 
 
 async def _wait(cluster: Cluster, job: int) -> int:
@@ -243,7 +150,7 @@ async def _wait(cluster: Cluster, job: int) -> int:
     wanted = JobFilter(Selection(refs=(JobRef(job),)), history=True)
     while True:
         try:
-            if await cluster.has_ended(job):
+            if await cluster.has_come(Await(job)):
                 pages = cluster.pages(ListJobs(wanted, ("outcome", "exit_code")))
                 return max(
                     [code or int(outcome != "CD") async for rows in pages for outcome, code in rows]

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from shoal_messages.answers import Error
 from shoal_messages.jobs import SignalScope
 from shoal_messages.queries import JobFilter
-from shoal_messages.requests import Cancel, Selection, Signal
+from shoal_messages.requests import Cancel, Selection, Signal, SignalStep, StopStep
 from shoal_submit import filters
 from shoal_submit.call import Call
 from shoal_submit.cluster import Cluster
@@ -25,8 +25,6 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
     selection = filters.selection_from(values, (call.user.uid,) if "me" in values else uids)
     if selection == Selection():
         raise error("No job identification provided")
-    if step := next((ref for ref in selection.refs if ref.step not in ("", "batch")), None):
-        raise error(f"Kill job error on job step id {step}.{step.step}: {Error.JOB_ID.value}")
     await cluster.confirm_name(values.get("clusters", ()))
     if (
         "interactive" in values
@@ -34,9 +32,15 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
     ):
         return 0
 
+    steps = [ref for ref in selection.refs if ref.step not in ("", "batch")]
+    status = max(
+        [await _on_step(call, cluster, ref, values.get("signal")) for ref in steps], default=0
+    )
+    selection = replace(selection, refs=tuple(ref for ref in selection.refs if ref not in steps))
+    if steps and not selection.refs:
+        return status
     action = _action(values, selection)
     answer = await cluster.ask(action)
-    status = 0
     for refusal in answer.refusals:
         harmless_miss = refusal.error in _NOTHING_TO_CANCEL and (
             isinstance(action, Cancel) or "quiet" in values
@@ -51,6 +55,26 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
         call.hint(refusal.hint)
         status |= not harmless_miss
     return status
+
+
+async def _on_step(call: Call, cluster: Cluster, ref: JobRef, number: int | None) -> int:
+    causes = [Error.JOB_ID]
+    async for job in cluster.jobs(
+        JobFilter(Selection(refs=(ref,), states=("RUNNING", "SUSPENDED")))
+    ):
+        if ref.step.isdigit() and len(ref.step) < 10:
+            step = int(ref.step)
+            stop = StopStep(job.id, step, at_once=number == SIGKILL)
+            answer = await cluster.ask(
+                SignalStep(job.id, step, number) if number and number != SIGKILL else stop
+            )
+            causes = [refusal.error for refusal in answer.refusals]
+    if not causes or causes[0] is Error.ALREADY_FINISHED:
+        return 0
+    call.complain(
+        f"scancel: error: Kill job error on job step id {ref}.{ref.step}: {causes[0].value}"
+    )
+    return 1
 
 
 def _refs(operands: list[str]) -> tuple[JobRef, ...]:

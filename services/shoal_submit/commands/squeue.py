@@ -65,7 +65,7 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
         heading += [f"CLUSTER: {cluster_name}"] if cluster_name else []
         heading += ["".join(column.cell(column.field.header) for column in columns)]
         heading = [] if "noheader" in values else heading
-        await _print_jobs(call, cluster, wanted, columns, order, style, heading, "array" in values)
+        await _print_jobs(call, cluster, wanted, columns, order, style, heading, values)
     return 0
 
 
@@ -121,14 +121,21 @@ async def _print_jobs(
     order: list[str],
     style: Style,
     heading: list[str],
-    each_task: bool,
+    values: Values,
 ) -> None:
     """The heading waits for the answer, so that a failed query never looks like an empty queue."""
+    each_task, of_steps = "array" in values, "steps" in values
     cells = [(column.field.text, _padding(column)) for column in columns]
     needs = [name for getter, _ in cells for name in getter.needs]
+    needs += listing.step_needs(cells) if of_steps else []
     found = False
     async for page in listing.pages(cluster, wanted, needs, order, style, each_task=each_task):
-        call.print(*([] if found else heading), *page.lines(cells))
+        lines = (
+            await listing.with_steps(cluster, page, None, cells, wanted)
+            if of_steps
+            else page.lines(cells)
+        )
+        call.print(*([] if found else heading), *lines)
         found = True
         await call.keep_pace()
     if not found:

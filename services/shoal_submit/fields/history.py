@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from shoal_messages.usage import Exit
 from shoal_messages.jobs import DEFAULT_QOS, JobSpec
 from shoal_messages.queries import RunFacts
+from shoal_messages.steps import NO_STEP
+from shoal_messages.usage import Exit, Usage
 from shoal_submit.fields import texts
 from shoal_submit.fields.model import Field, Style, by_name
 from shoal_submit.fields.texts import STATE_NAMES
@@ -29,8 +30,10 @@ def _state(outcome: str, cancelled_by: int | None) -> str:
     return STATE_NAMES[outcome] + ("" if cancelled_by is None else f" by {cancelled_by}")
 
 
-def _step_state(outcome: str) -> str:
-    return STATE_NAMES[outcome if outcome in (*_ENDED_BY_ITSELF, "R", "S") else "CA"]
+def _step_state(outcome: str, step: int, exit_signal: int) -> str:
+    """As in Slurm, a step that a signal ended is CANCELLED, and so is a script that was stopped."""
+    stopped = step == NO_STEP and outcome not in (*_ENDED_BY_ITSELF, "R", "S", "OOM")
+    return STATE_NAMES["CA" if stopped or (outcome == "F" and exit_signal) else outcome]
 
 
 def _exit_code(outcome: str, exit_code: int, exit_signal: int) -> str:
@@ -41,14 +44,9 @@ def _seconds(started_at: int, stopped_at: int, paused_s: int, style: Style) -> i
     return style.elapsed(started_at, stopped_at, paused_s)
 
 
-def _cpu_seconds(show: Callable[[int], object]) -> tuple[Text, Text]:
-    return (
-        lambda started_at, stopped_at, paused_s, cpus, style: show(
-            cpus * style.elapsed(started_at, stopped_at, paused_s)
-        ),
-        lambda started_at, stopped_at, paused_s, head_cpus, style: show(
-            head_cpus * style.elapsed(started_at, stopped_at, paused_s)
-        ),
+def _cpu_seconds(show: Callable[[int], object]) -> Text:
+    return lambda started_at, stopped_at, paused_s, cpus, style: show(
+        cpus * style.elapsed(started_at, stopped_at, paused_s)
     )
 
 
@@ -62,54 +60,91 @@ def _allocated(
     return ",".join(sorted(texts.tres(cpus, memory_mb, nodes, gpus, style))) if started_at else ""
 
 
-def _step_allocated(facts: RunFacts, style: Style) -> str:
-    assert facts.head
-    parts = texts.tres(facts.head.cpus, facts.head.memory_mb, 1, len(facts.head.gpu_indexes), style)
+def _step_allocated(
+    facts: RunFacts, cpus: int, memory_mb: int, nodes: int, gpus: int, style: Style
+) -> str:
+    if head := facts.head:
+        memory_mb, gpus = head.memory_mb, len(head.gpu_indexes)
+    parts = texts.tres(cpus, memory_mb, nodes, gpus, style)
     return ",".join(sorted(part for part in parts if not part.startswith("billing")))
 
 
-def _used(show: Callable[[Exit, Style], str]) -> Text:
-    """Known once the script has ended."""
-    return lambda facts, style: show(facts.exit, style) if facts.exit else ""
+def _used(show: Callable[[Usage, Style], object]) -> Text:
+    """Known once the step has ended, or to sstat."""
+    return lambda facts, style: (
+        show(facts.exit.usage, style) if facts.exit and facts.exit.usage else ""
+    )
 
 
-def _cpu_time(seconds: Callable[[Exit], float]) -> Text:
-    return lambda facts: cpu_time(seconds(facts.exit or Exit()))
+def _cpu_time(seconds: Callable[[Usage], float]) -> tuple[Text, Text]:
+    """For a job, its script's and its steps' together."""
+
+    def of(*exits: Exit | None) -> str:
+        return cpu_time(sum(seconds(each.usage) for each in exits if each and each.usage))
+
+    return lambda facts: of(facts.exit, facts.derived), lambda facts: of(facts.exit)
 
 
-def _usage_in(used: Exit, style: Style) -> str:
-    cpu, memory = padded(int(used.user_s + used.system_s)), style.size(used.max_rss_kb, "K")
-    return f"cpu={cpu},fs/disk={used.read_bytes},mem={memory}"
+def _per_task(
+    name: str,
+    widths: tuple[int, ...],
+    mark: int,
+    amount: Callable[[Usage], float],
+    show: Callable[[float, Style], str],
+) -> list[Field]:
+    """Such as MaxRSS, MaxRSSNode, MaxRSSTask and AveRSS."""
+
+    def node(facts: RunFacts) -> str:
+        used = facts.exit and facts.exit.usage
+        return used.marks[mark].node or texts.batch_host(facts) if used else ""
+
+    steps = {
+        name: _used(lambda used, style: show(used.marks[mark].value, style)),
+        f"{name}Node": node,
+        f"{name}Task": _used(lambda used, _: used.marks[mark].task),
+        f"Ave{name[3:]}": _used(lambda used, style: show(amount(used) / used.tasks, style)),
+    }
+    return [_field(each, width, "", steps[each]) for each, width in zip(steps, widths, strict=True)]
+
+
+def _usage_in(cpu_s: float, read_bytes: float, rss_kb: float, style: Style) -> str:
+    return f"cpu={padded(int(cpu_s))},fs/disk={int(read_bytes)},mem={style.size(int(rss_kb), 'K')}"
+
+
+def _in_megabytes(amount: float, style: Style) -> str:
+    return style.size(amount / 2**20)
 
 
 def _output_pattern(spec: JobSpec, task: int | None, tasks: str) -> str:
     return spec.stdout or default_output(task is not None or bool(tasks))
 
 
-_RSS = _used(lambda used, style: style.size(used.max_rss_kb, "K"))
-_READ = _used(lambda used, style: style.size(used.read_bytes / 2**20))
-_WRITTEN = _used(lambda used, style: style.size(used.written_bytes / 2**20))
-_CPU = _used(lambda used, _: padded(int(used.user_s + used.system_s)))
-_NODE: Text = lambda facts: texts.batch_host(facts) if facts.exit else ""  # noqa: E731
-_TASK = _used(lambda *_: "0")
-_IN, _OUT = _used(_usage_in), _used(lambda used, _: f"fs/disk={used.written_bytes}")
-_STARTED: Text = lambda started_at, style: style.moment(started_at)  # noqa: E731
-_HEAD_CPUS: Text = lambda head_cpus: head_cpus  # noqa: E731
+def _started(started_at: int, style: Style) -> str:
+    return style.moment(started_at)
+
+
+def _cpus(cpus: int) -> int:
+    return cpus
+
+
+def _allocated_cpus(cpus: int, started_at: int) -> int:
+    return started_at and cpus
+
 
 FIELDS = tuple(
     sorted(
         (
             _field("Account", 10, lambda account: account, True),
             _field("AdminComment", 15, lambda spec: spec.admin_comment),
-            _field("AllocCPUS", 10, lambda cpus, head_cpus: head_cpus and cpus, _HEAD_CPUS),
-            _field("AllocNodes", 10, lambda nodes, started_at: started_at and nodes, "1"),
+            _field("AllocCPUS", 10, _allocated_cpus, _cpus),
+            _field("AllocNodes", 10, lambda nodes, started_at: started_at and nodes, True),
             _field("AllocTRES", 10, _allocated, _step_allocated),
             _field("Cluster", 10, lambda cluster: cluster, True),
             _field("Comment", 14, lambda spec: spec.comment),
             _field("Constraints", 19, lambda spec: spec.resources.constraint),
-            _field("CPUTime", 10, *_cpu_seconds(padded)),
-            _field("CPUTimeRAW", 10, *_cpu_seconds(str)),
-            _field("DerivedExitCode", 15, "0:0"),
+            _field("CPUTime", 10, _cpu_seconds(padded), True),
+            _field("CPUTimeRAW", 10, _cpu_seconds(str), True),
+            _field("DerivedExitCode", 15, texts.derived_exit),
             _field(
                 "Elapsed",
                 10,
@@ -123,7 +158,7 @@ FIELDS = tuple(
                 "Eligible",
                 19,
                 lambda eligible_at, style: style.moment(eligible_at, "Unknown"),
-                _STARTED,
+                _started,
             ),
             _field("End", 19, lambda ended_at, style: style.moment(ended_at, "Unknown"), True),
             _field("Exclusive", 14, texts.exclusive),
@@ -136,21 +171,16 @@ FIELDS = tuple(
             _field("Extra", 14, lambda spec: spec.extra),
             _field("GID", 6, lambda gid: gid),
             _field("Group", 9, lambda spec: spec.user.group),
+            _field("JobID", -12, texts.job_label, texts.step_label),
             _field(
-                "JobID",
-                -12,
-                texts.job_label,
-                lambda array_id, task: (
-                    f"{array_id}.batch" if task is None else f"{array_id}_{task}.batch"
-                ),
+                "JobIDRaw", -12, lambda id: id, lambda id, step: f"{id}.{texts.step_name(step)}"
             ),
-            _field("JobIDRaw", -12, lambda id: id, lambda id: f"{id}.batch"),
-            _field("JobName", 10, lambda name: name, "batch"),
+            _field("JobName", 10, lambda name: name, True),
             _field("Licenses", 10, texts.licenses),
-            _field("NCPUS", 10, lambda cpus, head_cpus: head_cpus and cpus, _HEAD_CPUS),
-            _field("NNodes", 8, lambda nodes: nodes, "1"),
-            _field("NodeList", 15, lambda nodelist: nodelist or "None assigned", texts.batch_host),
-            _field("NTasks", 8, "", "1"),
+            _field("NCPUS", 10, _allocated_cpus, _cpus),
+            _field("NNodes", 8, lambda nodes: nodes, True),
+            _field("NodeList", 15, lambda nodelist: nodelist or "None assigned", True),
+            _field("NTasks", 8, "", texts.step_tasks),
             _field("OverSubscribe", 14, texts.oversubscribe),
             _field("Partition", 10, lambda partition: partition),
             _field(
@@ -178,9 +208,9 @@ FIELDS = tuple(
             _field("QOS", 10, lambda spec: spec.qos or DEFAULT_QOS),
             _field("QOSREQ", 10, lambda spec: spec.qos),
             _field("Reason", 22, lambda reason: reason),
-            _field("ReqCPUS", 8, lambda facts: facts.size.cpus, _HEAD_CPUS),
+            _field("ReqCPUS", 8, lambda facts: facts.size.cpus, _cpus),
             _field("ReqMem", 10, lambda facts, style: style.size(facts.size.memory_mb)),
-            _field("ReqNodes", 8, lambda facts: facts.size.nodes, "1"),
+            _field("ReqNodes", 8, lambda facts: facts.size.nodes, lambda nodes: nodes),
             _field(
                 "ReqTRES",
                 10,
@@ -199,50 +229,79 @@ FIELDS = tuple(
             _field("StdErr", 20, lambda spec: spec.stderr),
             _field("StdIn", 20, lambda spec: spec.stdin or "/dev/null"),
             _field("StdOut", 20, _output_pattern),
-            _field("Submit", 19, lambda submitted_at, style: style.moment(submitted_at), _STARTED),
+            _field("Submit", 19, lambda submitted_at, style: style.moment(submitted_at), _started),
             _field("SubmitLine", 20, lambda submit_line: submit_line),
             _field("Suspended", 10, lambda paused_s: padded(paused_s), True),
-            _field("SystemComment", 15, lambda facts: facts.detail),
-            _field("SystemCPU", 10, _cpu_time(lambda used: used.system_s), True),
+            _field("SystemComment", 15, lambda facts: facts.detail, True),
+            _field("SystemCPU", 10, *_cpu_time(lambda used: used.system_s)),
             _field("Timelimit", 10, lambda minutes: padded_limit(minutes)),
             _field(
                 "TimelimitRaw", 10, lambda minutes: "UNLIMITED" if minutes == UNLIMITED else minutes
             ),
-            _field("TotalCPU", 10, _cpu_time(lambda used: used.user_s + used.system_s), True),
+            _field("TotalCPU", 10, *_cpu_time(lambda used: used.cpu_s)),
             _field("UID", 6, lambda uid: uid),
             _field("User", 9, lambda username: username),
-            _field("UserCPU", 10, _cpu_time(lambda used: used.user_s), True),
+            _field("UserCPU", 10, *_cpu_time(lambda used: used.user_s)),
             _field("WCKey", 10, lambda spec: spec.wckey),
             _field("WorkDir", 20, lambda spec: spec.workdir),
-            # A script is one task, so its average, least and most are one figure.
-            *(
-                _field(name, width, "", step)
-                for name, width, step in (
-                    ("AveCPU", 10, _CPU),
-                    ("MinCPU", 10, _CPU),
-                    ("MinCPUNode", 10, _NODE),
-                    ("MinCPUTask", 10, _TASK),
-                    ("AveRSS", 10, _RSS),
-                    ("MaxRSS", 10, _RSS),
-                    ("MaxRSSNode", 10, _NODE),
-                    ("MaxRSSTask", 10, _TASK),
-                    ("AveDiskRead", 14, _READ),
-                    ("MaxDiskRead", 12, _READ),
-                    ("MaxDiskReadNode", 15, _NODE),
-                    ("MaxDiskReadTask", 15, _TASK),
-                    ("AveDiskWrite", 14, _WRITTEN),
-                    ("MaxDiskWrite", 12, _WRITTEN),
-                    ("MaxDiskWriteNode", 16, _NODE),
-                    ("MaxDiskWriteTask", 16, _TASK),
-                    ("TRESUsageInAve", 14, _IN),
-                    ("TRESUsageInMax", 14, _IN),
-                    ("TRESUsageInMin", 14, _IN),
-                    ("TRESUsageInTot", 14, _IN),
-                    ("TRESUsageOutAve", 15, _OUT),
-                    ("TRESUsageOutMax", 15, _OUT),
-                    ("TRESUsageOutMin", 15, _OUT),
-                    ("TRESUsageOutTot", 15, _OUT),
-                )
+            *_per_task(
+                "MaxRSS",
+                (10, 10, 10, 10),
+                0,
+                lambda used: used.rss_kb,
+                lambda kb, style: style.size(int(kb), "K"),
+            ),
+            *_per_task(
+                "MaxDiskRead", (12, 15, 15, 14), 1, lambda used: used.read_bytes, _in_megabytes
+            ),
+            *_per_task(
+                "MaxDiskWrite", (12, 16, 16, 14), 2, lambda used: used.written_bytes, _in_megabytes
+            ),
+            *_per_task(
+                "MinCPU",
+                (10, 10, 10, 10),
+                3,
+                lambda used: used.cpu_s,
+                lambda seconds, _: padded(int(seconds)),
+            ),
+            _field(
+                "TRESUsageInTot",
+                14,
+                "",
+                _used(lambda u, style: _usage_in(u.cpu_s, u.read_bytes, u.rss_kb, style)),
+            ),
+            _field(
+                "TRESUsageInAve",
+                14,
+                "",
+                _used(
+                    lambda u, style: _usage_in(
+                        u.cpu_s / u.tasks, u.read_bytes / u.tasks, u.rss_kb / u.tasks, style
+                    )
+                ),
+            ),
+            _field(
+                "TRESUsageInMax",
+                14,
+                "",
+                _used(
+                    lambda u, style: (
+                        f"fs/disk={int(u.marks[1].value)},mem={style.size(u.marks[0].value, 'K')}"
+                    )
+                ),
+            ),
+            _field(
+                "TRESUsageInMin", 14, "", _used(lambda u, _: f"cpu={padded(int(u.marks[3].value))}")
+            ),
+            _field("TRESUsageOutTot", 15, "", _used(lambda u, _: f"fs/disk={u.written_bytes}")),
+            _field(
+                "TRESUsageOutAve",
+                15,
+                "",
+                _used(lambda u, _: f"fs/disk={u.written_bytes // u.tasks}"),
+            ),
+            _field(
+                "TRESUsageOutMax", 15, "", _used(lambda u, _: f"fs/disk={int(u.marks[2].value)}")
             ),
             *_blank(
                 "Layout:9 ReqCPUFreq:10 ReqCPUFreqGov:13 ReqCPUFreqMax:13 ReqCPUFreqMin:13",
@@ -255,7 +314,7 @@ FIELDS = tuple(
         SegmentSize:11 SLUID:14
         TRESUsageInMaxNode:18 TRESUsageInMaxTask:18 TRESUsageInMinNode:18 TRESUsageInMinTask:18
         TRESUsageOutMaxNode:19 TRESUsageOutMaxTask:19 TRESUsageOutMinNode:19 TRESUsageOutMinTask:19
-        WCKeyID:10"""),
+        TRESUsageOutMin:15 WCKeyID:10"""),
         ),
         key=lambda field: field.header.lower(),
     )

@@ -162,7 +162,7 @@ FIELDS = (
     ),
     Field("AllocNodes", "ALLOC_NODES", lambda spec: spec.submit_host, order="spec.submit_host"),
     Field("AllocSID", "ALLOC_SID", lambda spec: spec.submit_session, order="spec.submit_session"),
-    Field("BatchFlag", "BATCH_FLAG", "1"),
+    Field("BatchFlag", "BATCH_FLAG", lambda spec: int(bool(spec.payload))),
     Field("Cluster", "CLUSTER", lambda cluster: cluster),
     Field(
         "cpus-per-task",
@@ -179,7 +179,7 @@ FIELDS = (
         order="spec.deadline",
     ),
     Field("DelayBoot", "DELAY_BOOT", "0:00"),
-    Field("DerivedEC", "DERIVED_EC", "0:0"),
+    Field("DerivedEC", "DERIVED_EC", texts.derived_exit),
     Field("EligibleTime", "ELIGIBLE_TIME", lambda eligible_at, style: style.moment(eligible_at)),
     Field("Exclusive", "EXCLUSIVE", texts.exclusive, order="resources.exclusive"),
     Field("exit_code", "EXIT_CODE", lambda exit_code, exit_signal: f"{exit_code}:{exit_signal}"),
@@ -252,7 +252,7 @@ FIELDS = (
         "TRES_PER_SOCKET",
         lambda spec: texts.gres_list([spec.resources.gpus_per_socket]) or "N/A",
     ),
-    Field("tres-per-task", "TRES_PER_TASK", lambda spec: texts.per_task(spec) or "N/A"),
+    Field("tres-per-task", "TRES_PER_TASK", lambda spec: spec.resources.tres_per_task or "N/A"),
     *_absent(
         """AssocID=ASSOC_ID BoardsPerNode=BOARDS_PER_NODE NTPerBoard=NTASKS_PER_BOARD
         ReqSwitch=REQ_SWITCH SPerBoard=SOCKETS_PER_BOARD Wait4Switch=WAIT4SWITCH""",
@@ -280,17 +280,12 @@ FIELDS = (
 
 JOB_FIELDS = by_name(FIELDS)
 
-# A running job's one step is its script.
 STEP_FIELDS = JOB_FIELDS | by_name(
     (
-        Field(
-            "%i StepID",
-            "STEPID",
-            lambda array_id, task, style: f"{texts.job_label(array_id, task, '', 0, style)}.batch",
-        ),
-        Field("%j StepName Name", "NAME", "batch"),
-        Field("%N Nodes NodeList", "NODELIST", texts.batch_host, order="hosts"),
-        Field("%A NumTasks", "TASKS", "1"),
+        Field("%i StepID", "STEPID", texts.step_label),
+        Field("StepName", "NAME", lambda name: name),
+        Field("Nodes", "NODELIST", lambda nodelist: nodelist),
+        Field("%A NumTasks", "TASKS", texts.step_tasks),
         Field("StepState", "STATE", lambda state: STATE_NAMES[state]),
     )
 )

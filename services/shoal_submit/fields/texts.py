@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from shoal_config.model import Per
 from shoal_messages.jobs import STATE_CODES, Files, JobSpec
 from shoal_messages.queries import RunFacts
+from shoal_messages.steps import NO_STEP
 from shoal_submit.fields.model import Style
 from shoal_syntax.durations import UNLIMITED
 from shoal_syntax.gres import Gres
@@ -56,13 +57,6 @@ def gres_list(amounts: Iterable[Gres | None]) -> str:
 
 def per_node(spec: JobSpec) -> str:
     return gres_list((*spec.resources.gres, *spec.resources.gpus_per_node))
-
-
-def per_task(spec: JobSpec) -> str:
-    asked = spec.resources
-    cpus = f"cpu={asked.cpus_per_task}" if asked.cpus_per_task else ""
-    gpus = f"gres/{gpu.kind}={gpu.count}" if (gpu := asked.gpus_per_task) else ""
-    return ",".join(filter(None, (cpus, gpus)))
 
 
 def cpus_per_gpu(facts: RunFacts) -> str:
@@ -122,3 +116,19 @@ def file_path(which: str) -> Callable[..., str]:
         return str(getattr(job_files(id, array_id, task, tasks, spec, facts), which))
 
     return path
+
+
+def derived_exit(facts: RunFacts) -> str:
+    return f"{facts.derived.code}:{facts.derived.signal}" if facts.derived else "0:0"
+
+
+def step_name(step: int) -> str:
+    return "batch" if step == NO_STEP else str(step)
+
+
+def step_label(array_id: int, task: int | None, step: int) -> str:
+    return f"{array_id}{'' if task is None else f'_{task}'}.{step_name(step)}"
+
+
+def step_tasks(step: int, facts: RunFacts) -> int:
+    return 1 if step == NO_STEP else facts.tasks

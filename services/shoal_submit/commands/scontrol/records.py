@@ -32,7 +32,7 @@ def job_record(job: JobRow, submit_line: str, style: Style) -> list[str]:
         + " ".join([f"QOS={spec.qos or DEFAULT_QOS}", *_optional(WCKey=spec.wckey)]),
         f"JobState={STATE_NAMES[job.state]} Reason={job.reason} "
         f"Dependency={job.dependency or NULL}",
-        f"Requeue={int(bool(spec.requeue))} Restarts={job.attempt} BatchFlag=1 Reboot=0 "
+        f"Requeue={int(bool(spec.requeue))} Restarts={job.attempt} BatchFlag={int(bool(spec.payload))} Reboot=0 "
         f"ExitCode={job.exit_code}:{job.exit_signal}",
         *_times(job, spec, style),
         f"Partition={job.partition} AllocNode:Sid={spec.submit_host}:{spec.submit_session}",
@@ -54,7 +54,7 @@ def job_record(job: JobRow, submit_line: str, style: Style) -> list[str]:
             TresPerJob=texts.gres_list([asked.gpus]),
             TresPerNode=texts.per_node(spec),
             TresPerSocket=texts.gres_list([asked.gpus_per_socket]),
-            TresPerTask=texts.per_task(spec),
+            TresPerTask=asked.tres_per_task,
         ),
         *[f"MailUser={spec.mail_user or user.name} MailType={','.join(spec.mail_types)}"]
         * bool(spec.mail_types),

@@ -1,21 +1,35 @@
-"""What a job's script and the site's hooks are given: Slurm's variables, files and limits."""
+"""Slurm's variables, as jobs, steps and the site's hooks see them."""
 
-from shoal_agent.wire import Account, Script
+import re
+from collections.abc import Mapping, Sequence
+
 from shoal_config.model import Per
-from shoal_messages.jobs import DEFAULT_QOS, Payload
-from shoal_messages.orders import Assignment
+from shoal_messages.jobs import DEFAULT_QOS
+from shoal_messages.orders import Assignment, StepAssignment
 from shoal_syntax.gres import Gres
-from shoal_syntax.text import to_bytes
+from shoal_syntax.text import from_bytes, to_bytes
+
+Variables = dict[bytes, bytes]
 
 _MEMORY_VARIABLES = {Per.NODE: "MEM_PER_NODE", Per.CPU: "MEM_PER_CPU", Per.GPU: "MEM_PER_GPU"}
+_ABOUT_A_NODE = re.compile("^SLURMD|_ON_NODE|TOPOLOGY|PRIO_|JOB_GPUS|GTIDS|(LOCAL|NODE|PROC)ID")
 _A_YEAR_S = 365 * 86400
+_DESCRIBE_THE_SHAPE = ("NNODES", "NPROCS", "NTASKS", "TASKS_PER_NODE")
 
 
-def variables(job: Assignment) -> dict[bytes, bytes]:
+def _prefixed(values: Mapping[str, object]) -> Variables:
     """A value of None or "" leaves the variable unset."""
+    return {
+        b"SLURM_" + name.encode(): to_bytes(str(value))
+        for name, value in values.items()
+        if value is not None and value != ""
+    }
+
+
+def of_job(job: Assignment) -> Variables:
     spec, asked, share, size = job.spec, job.spec.resources, job.share, job.size
     counted_tasks = asked.tasks or asked.tasks_per_node or asked.tasks_per_gpu
-    gpus = ",".join(map(str, share.gpu_indexes))
+    gpus = _listed(share.gpu_indexes)
     slurm: dict[str, object] = {
         "CLUSTER_NAME": job.rules.cluster,
         "CPUS_ON_NODE": share.cpus,
@@ -67,7 +81,7 @@ def variables(job: Assignment) -> dict[bytes, bytes]:
         "THREADS_PER_CORE": asked.threads_per_core or None,
         "TOPOLOGY_ADDR": share.node,
         "TOPOLOGY_ADDR_PATTERN": "node",
-        "TRES_PER_TASK": (asked.cpus_per_task and f"cpu={asked.cpus_per_task}") or None,
+        "TRES_PER_TASK": asked.tres_per_task,
     }
     if size.memory:
         slurm[_MEMORY_VARIABLES[size.memory.per]] = size.memory.mb or share.memory_mb
@@ -80,58 +94,66 @@ def variables(job: Assignment) -> dict[bytes, bytes]:
             "ARRAY_TASK_MIN": task.first,
             "ARRAY_TASK_STEP": task.step,
         }
-    named = {f"SLURM_{name}": value for name, value in slurm.items()} | {
-        "CUDA_VISIBLE_DEVICES": gpus,
-        "ENVIRONMENT": "BATCH",
-        "GPU_DEVICE_ORDINAL": gpus,
-        "HOSTNAME": share.node,
-        "SLURMD_NODENAME": share.node,
-    }
-    return {
-        name.encode(): to_bytes(str(value))
-        for name, value in named.items()
-        if value is not None and value != ""
-    }
+    return _prefixed(slurm) | {b"SLURMD_NODENAME": share.node.encode()}
 
 
-def hook_variables(job: Assignment) -> dict[bytes, bytes]:
+def of_script(job: Assignment) -> Variables:
+    return of_job(job) | {b"ENVIRONMENT": b"BATCH", b"HOSTNAME": job.share.node.encode()}
+
+
+def of_allocation(job: Assignment) -> dict[str, str]:
+    """For salloc's command, which runs on none of the job's nodes."""
+    variables = {name.decode(): from_bytes(value) for name, value in of_job(job).items()}
+    return {name: value for name, value in variables.items() if not _ABOUT_A_NODE.search(name)}
+
+
+def of_hooks(job: Assignment) -> Variables:
     if not (job.rules.prolog or job.rules.epilog):
         return {}
-    extra = {b"SLURM_JOB_WORK_DIR": job.spec.workdir, b"SLURM_JOB_COMMENT": job.spec.comment}
-    return variables(job) | {name: to_bytes(value) for name, value in extra.items()}
-
-
-def script(
-    job: Assignment, payload: Payload, account: Account, socket: str, commands_folder: str
-) -> Script:
-    spec, rules = job.spec, job.rules
-    array, index = (job.task.array, job.task.index) if job.task else (0, None)
-    stdin, stdout, stderr = map(to_bytes, spec.files(job.job, array, index, job.share.node))
-    wanted = payload.propagate or rules.propagated_limits
-    unwanted = () if payload.propagate else rules.unpropagated_limits
-    return Script(
-        account=account,
-        content=payload.script,
-        arguments=payload.arguments,
-        environment={b"TMPDIR": b"/tmp"} | payload.environment,
-        variables=variables(job) | ({b"SHOAL_SOCKET": socket.encode()} if socket else {}),
-        login_environment=payload.login_environment,
-        commands_folder=commands_folder,
-        workdir=to_bytes(spec.workdir),
-        stdin=stdin,
-        stdout=stdout,
-        stderr=stderr,
-        append=rules.append_to_files if spec.append is None else spec.append,
-        umask=payload.umask,
-        limits={
-            name: limit
-            for name, limit in payload.limits.items()
-            if ("ALL" in wanted or name in wanted)
-            and name not in unwanted
-            and "ALL" not in unwanted
-        },
-        warning=spec.warning,
+    return of_job(job) | _prefixed(
+        {"JOB_WORK_DIR": job.spec.workdir, "JOB_COMMENT": job.spec.comment}
     )
+
+
+def of_step(job: Assignment, step: StepAssignment, ranks: list[list[int]]) -> Variables:
+    asked, share, tasks = step.spec.resources, step.share, sum(map(len, ranks))
+    slurm: dict[str, object] = {
+        "CPUS_ON_NODE": share.cpus,
+        "CPUS_PER_TASK": asked.cpus_per_task or None,
+        "DISTRIBUTION": asked.distribution,
+        "GPUS_ON_NODE": len(share.gpu_indexes) or None,
+        "GTIDS": _listed(ranks[step.node_index]),
+        "NNODES": len(ranks),
+        "NODEID": step.node_index,
+        "NPROCS": tasks,
+        "NTASKS": tasks,
+        "NTASKS_PER_NODE": asked.tasks_per_node or None,
+        "STEPID": step.step,
+        "STEP_GPUS": _listed(share.gpu_indexes),
+        "STEP_ID": step.step,
+        "STEP_NODELIST": step.nodelist,
+        "STEP_NUM_NODES": len(ranks),
+        "STEP_NUM_TASKS": tasks,
+        "STEP_TASKS_PER_NODE": step.tasks_per_node,
+        "TASKS_PER_NODE": step.tasks_per_node,
+    }
+    if step.spec.preserve_env:
+        slurm |= dict.fromkeys(_DESCRIBE_THE_SHAPE)
+    return of_job(job) | _prefixed(slurm)
+
+
+def of_task(rank: int, local: int) -> Variables:
+    return {b"SLURM_PROCID": b"%d" % rank, b"SLURM_LOCALID": b"%d" % local}
+
+
+def of_gpus(names: Sequence[str]) -> Variables:
+    """Empty values hide every GPU."""
+    visible = _listed(names).encode()
+    return {b"CUDA_VISIBLE_DEVICES": visible, b"ROCR_VISIBLE_DEVICES": visible}
+
+
+def _listed(values: Sequence[object]) -> str:
+    return ",".join(map(str, values))
 
 
 def _gpus(gres: Gres | None) -> str:

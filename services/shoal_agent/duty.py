@@ -1,0 +1,201 @@
+"""What the supervisors of jobs and of steps have in common: children, a clock, and a record."""
+
+import os
+import signal
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from resource import struct_rusage
+from typing import Any
+
+from msgspec.structs import replace
+
+from shoal_agent import spool, tracker
+from shoal_agent.cgroups import Cgroup
+from shoal_agent.link import Link
+from shoal_agent.reactor import Reactor
+from shoal_agent.timekeeper import Act, Timekeeper
+from shoal_agent.wire import Deliver, Instruction, Measure, Publish, Steer, encode
+from shoal_messages.jobs import JobState, SignalScope
+from shoal_messages.orders import Control
+from shoal_messages.requests import Fault
+from shoal_messages.usage import Usage
+
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 1  # Between samples.
+_CAUSES: dict[JobState | None, str] = {
+    JobState.TIMEOUT: " DUE TO TIME LIMIT",
+    JobState.REQUEUED: " DUE TO JOB REQUEUE",
+    JobState.NODE_FAIL: " DUE TO NODE FAILURE",
+}
+
+
+def new_reactor() -> Reactor:
+    """For a process that is to be a subreaper. It wakes when a child has ended."""
+    tracker.become_subreaper()
+    reactor, child_exits = Reactor(), tracker.wake_on_child_exit()
+    reactor.on_readable(child_exits, lambda: os.read(child_exits, 4096))
+    return reactor
+
+
+class Duty(ABC):
+    def __init__(
+        self,
+        reactor: Reactor,
+        link: Link,
+        record: spool.Record,
+        control: Control,
+        clock: Timekeeper,
+        memory_mb: int,
+    ) -> None:
+        self.reactor, self.link, self.control, self.clock = reactor, link, control, clock
+        self.progress, self._record = record.progress, record
+        self.cgroup: Cgroup | None = None
+        self.has_children = False
+        self._memory_mb = memory_mb
+        self._peak_kb = 0
+        self._began = time.monotonic()
+        link.report(self.progress, now=False)
+
+    @property
+    @abstractmethod
+    def spared(self) -> Collection[int]:
+        """Children that are Shoal's own, whose trees are not signalled from here."""
+
+    @abstractmethod
+    def on_exit(self, pid: int, status: int, usage: struct_rusage) -> None:
+        """`status` is an exit code, or minus a signal."""
+
+    @abstractmethod
+    def sample(self, family: tracker.Family) -> int:
+        """Returns the memory in use, in kB."""
+
+    @abstractmethod
+    def usage_so_far(self, family: tracker.Family) -> Usage | None: ...
+
+    @abstractmethod
+    def deliver(self, number: int, scope: SignalScope) -> None: ...
+
+    @abstractmethod
+    def stopping(self, control: Control, why: str) -> None:
+        """Called as the processes are about to be ended."""
+
+    def flush(self) -> None:  # noqa: B027
+        """Called before each wait."""
+
+    def obey(self, instruction: Instruction) -> None:
+        match instruction:
+            case Steer(control, why):
+                self.control = control
+                self.act(self.clock.obey(control, time.monotonic()), why)
+            case Deliver(number, scope):
+                self.deliver(number, scope)
+            case Measure(reply_to):
+                family = tracker.family()
+                self.sample(family)
+                self.link.send(Publish(reply_to, encode(self.usage_so_far(family))))
+
+    def wait_until(self, done: Callable[[], object], give_up: float | None = None) -> bool:
+        """Meanwhile reaps children, keeps time, and does as it is told."""
+        while True:
+            self._reap()
+            if done():
+                return True
+            now = time.monotonic()
+            if give_up and now >= give_up:
+                return False
+            if self.link.inbox:
+                self.obey(self.link.inbox.popleft())
+            elif act := self.clock.tick(now):
+                self.act(act)
+            else:
+                self.flush()
+                self.reactor.turn(min(filter(None, (give_up, self.clock.due)), default=None))
+
+    def _reap(self) -> None:
+        try:
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                self.on_exit(child[0], os.waitstatus_to_exitcode(child[1]), child[2])
+            self.has_children = True
+        except ChildProcessError:
+            self.has_children = False
+
+    def act(self, act: Act | None, why: str = "") -> None:
+        match act:
+            case Act.TIME_OUT:
+                self.end(Fault.TIME_LIMIT)
+                self.link.report(self.progress)
+                self._terminate(Control(None, stop=JobState.TIMEOUT), why)
+            case Act.STOP:
+                self._terminate(self.control, why)
+            case Act.KILL:
+                self.send_all(signal.SIGKILL)
+            case Act.PAUSE:
+                tracker.freeze(self.spared)
+            case Act.CONTINUE:
+                self.send_all(signal.SIGCONT)
+
+    def _terminate(self, control: Control, why: str) -> None:
+        self.stopping(control, why)
+        self.send_all(*([signal.SIGKILL] if control.at_once else [signal.SIGTERM, signal.SIGCONT]))
+
+    def send_all(self, *signals: int) -> None:
+        if self.has_children:
+            tracker.send(tracker.descendants(self.spared), *signals)
+
+    def cancellation_notice(self, what: str, outcome: JobState | None) -> str:
+        when, cause = time.strftime("%Y-%m-%dT%H:%M:%S"), _CAUSES.get(outcome, "")
+        return f"*** {what} ON {self.progress.node} CANCELLED AT {when}{cause} ***"
+
+    def watch_memory(self) -> None:
+        self.reactor.after(_SHORTEST_PAUSE_S, self._check_memory)
+
+    def _check_memory(self) -> None:
+        began = time.monotonic()
+        if self.has_children:
+            held_kb = self.sample(tracker.family())
+            self._peak_kb = max(self._peak_kb, held_kb)
+            self.end_if_out_of_memory(held_kb)
+        now = time.monotonic()
+        by_age = min(max((now - self._began) / 20, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        self.reactor.after(max(by_age, 50 * (now - began)), self._check_memory)
+
+    def end_if_out_of_memory(self, held_kb: int = 0) -> None:
+        limit_kb = self._memory_mb * 1024
+        if self.progress.ended_at:
+            return
+        if self.cgroup.out_of_memory() if self.cgroup else 0 < limit_kb < held_kb:
+            peak_mb = max(self._peak_kb, limit_kb) // 1024
+            figures = (
+                f": the limit is {self._memory_mb} MB, and it reached {peak_mb} MB"
+                if limit_kb
+                else ""
+            )
+            what = "step" if self.progress.step >= 0 else "job"
+            why = f"the {what} exceeded its memory limit on {self.progress.node}{figures}"
+            self.end(Fault.MEMORY, why)
+            self.link.report(self.progress)
+            self.obey(Steer(Control(None, stop=JobState.OUT_OF_MEMORY, at_once=True), why))
+
+    def end(self, fault: Fault | None, detail: str = "") -> None:
+        """The first cause is the one that counts."""
+        if not self.progress.ended_at:
+            self.note(ended_at=time.time(), fault=fault, detail=detail)
+
+    def note(self, **news: Any) -> None:
+        self.progress = replace(self.progress, **news)
+        self.link.report(self.progress, now=False)
+
+    def save(self, *, first: bool = False) -> None:
+        self._record.progress = self.progress
+        spool.save(self._record, first=first)
+
+    def vacate(self) -> None:
+        self.reactor.cancel_timers()
+        if self.cgroup:
+            self.cgroup.remove()
+        self.note(vacated=True)
+        try:
+            self.save()
+        except OSError:
+            self.wait_until(lambda: self.link.connected)  # Only an agent can keep the result now.
+        self.link.report(self.progress)

@@ -1,0 +1,88 @@
+"""What tasks use. The kernel's figures at exit are exact for each process, however short its peak;
+samples add processes together, and tell page cache from memory."""
+
+import os
+import resource
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec import Struct
+
+from shoal_agent import tracker
+from shoal_messages.usage import Usage
+
+_BLOCK_BYTES = 512
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_OWN_COMMANDS = (b"srun",)
+
+
+class Tally(Struct):
+    """One task, with all that it starts."""
+
+    user_s: float = 0
+    system_s: float = 0
+    read_bytes: int = 0
+    written_bytes: int = 0
+    sampled_kb: int = 0
+    mapped_kb: int = 0  # The most of any one process's memory that was seen to be page cache.
+    exited_kb: int = 0
+
+    def add(self, ended: resource.struct_rusage) -> None:
+        self.user_s += ended.ru_utime
+        self.system_s += ended.ru_stime
+        self.read_bytes += ended.ru_inblock * _BLOCK_BYTES
+        self.written_bytes += ended.ru_oublock * _BLOCK_BYTES
+        # A child's peak takes in the copy of the supervisor that it was before exec.
+        if ended.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1.1:
+            self.exited_kb = max(self.exited_kb, ended.ru_maxrss)
+
+    def sample(self, pids: Iterable[int]) -> int:
+        """Returns what the processes hold now, in kB."""
+        held = {}
+        for pid in pids:
+            status = _table(f"/proc/{pid}/status")
+            if b"RssAnon" in status and status[b"Name"] not in _OWN_COMMANDS:
+                mapped = int(status[b"RssFile"])
+                held[pid] = int(status[b"RssAnon"]) + int(status[b"RssShmem"])
+                self.mapped_kb = max(self.mapped_kb, mapped)
+                self.sampled_kb = max(self.sampled_kb, int(status[b"VmHWM"]) - mapped)
+        total = sum(held.values())
+        if len(held) > 1 and total > self.sampled_kb:
+            total = sum(_proportional_kb(pid, kb) for pid, kb in held.items())
+        self.sampled_kb = max(self.sampled_kb, total)
+        return total
+
+    def usage(self, task: int, node: str, alive: Iterable[int] = ()) -> Usage:
+        """With what the processes that are still `alive` have used so far."""
+        user_s, system_s, read, written = (
+            self.user_s,
+            self.system_s,
+            self.read_bytes,
+            self.written_bytes,
+        )
+        for pid in alive:
+            with suppress(OSError, IndexError):
+                own_user, own_system, user, system = map(int, tracker.stat_fields(pid)[11:15])
+                user_s += (own_user + user) / _TICKS_PER_S
+                system_s += (own_system + system) / _TICKS_PER_S
+            disk = _table(f"/proc/{pid}/io")
+            read += int(disk.get(b"read_bytes", 0))
+            written += int(disk.get(b"write_bytes", 0))
+        peak_kb = max(self.sampled_kb, self.exited_kb - self.mapped_kb)
+        return Usage(round(user_s, 6), round(system_s, 6), peak_kb, read, written, 1, task, node)
+
+
+def _proportional_kb(pid: int, otherwise: int) -> int:
+    """Slower to read, but pages that forked processes share are counted once among them."""
+    shares = _table(f"/proc/{pid}/smaps_rollup")
+    if b"Pss_Anon" not in shares:
+        return otherwise
+    return int(shares[b"Pss_Anon"]) + int(shares[b"Pss_Shmem"])
+
+
+def _table(path: str) -> dict[bytes, bytes]:
+    """Each line's name and first word. Empty if the process has gone."""
+    with suppress(OSError), open(path, "rb") as file:
+        lines = (line.partition(b":") for line in file)
+        return {name: words[0] for name, _, rest in lines if (words := rest.split() or [b""])}
+    return {}

@@ -1,0 +1,293 @@
+"""A step's supervisor: it runs the step's tasks on one node, and keeps their output for srun."""
+
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from msgspec import Struct
+
+from shoal_agent import spawn, spool, tracker
+from shoal_agent.cgroups import Cgroup
+from shoal_agent.display import Display
+from shoal_agent.duty import Duty, new_reactor
+from shoal_agent.link import Link, read_instructions
+from shoal_agent.meter import Tally
+from shoal_agent.mpi import Wireup, World
+from shoal_agent.pipes import READ_BYTES
+from shoal_agent.relay import Relay
+from shoal_agent.stdio import Stdio
+from shoal_agent.timekeeper import Timekeeper
+from shoal_agent.wire import Instruction, LaunchStep, Publish, Receive, Steer, Task
+from shoal_config.model import NodeRules
+from shoal_messages.jobs import JobState, SignalScope
+from shoal_messages.orders import Control
+from shoal_messages.requests import Fault, Progress
+from shoal_messages.streams import STDIN, TUNNELS, Output, subject
+from shoal_messages.usage import Exit, Usage, total, worst
+from shoal_syntax.layout import cpus_of_task
+
+_KILL_NOW = Control(None, stop=JobState.CANCELLED, at_once=True)
+_OUTCOMES: dict[Fault | None, JobState] = {
+    None: JobState.COMPLETED,
+    Fault.MEMORY: JobState.OUT_OF_MEMORY,
+    Fault.TIME_LIMIT: JobState.TIMEOUT,
+    Fault.STOPPED: JobState.CANCELLED,
+}
+
+
+class Inheritance(Struct):
+    """What a step's supervisor keeps of its job's."""
+
+    listener: socket.socket
+    parent: socket.socket
+    rules: NodeRules
+    cpus: list[int]
+    cgroup_parent: str
+
+
+def supervise_step(launch: LaunchStep, given: Inheritance) -> NoReturn:
+    """In a child of the job's supervisor."""
+    try:
+        low, high = sorted((given.listener.fileno(), given.parent.fileno()))
+        signal.set_wakeup_fd(-1)
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        for first, end in ((3, low), (low + 1, high), (high + 1, most)):
+            os.closerange(first, end)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        StepDuty(launch, given).run()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+    with suppress(OSError):
+        os.unlink(given.listener.getsockname())
+    os._exit(0)
+
+
+class StepDuty(Duty):
+    def __init__(self, launch: LaunchStep, given: Inheritance) -> None:
+        reactor, clock = new_reactor(), Timekeeper(time.monotonic(), given.rules.kill_wait_s)
+        link, record = (
+            Link(reactor, given.listener),
+            spool.Record(launch.checkpoint, Progress(*launch.key)),
+        )
+        super().__init__(reactor, link, record, launch.control, clock, launch.memory_mb)
+        read_instructions(reactor, given.parent, link.inbox, on_close=lambda: None)
+        self._launch, self._given = launch, given
+        self._relay = Relay(reactor, self._publish, launch.node_index, len(launch.nodes))
+        self._stdio = Stdio(reactor, launch, self._emit, partial(self._relay.took, STDIN))
+        link.on_agent = self._relay.catch_up
+        self._relay.on_resize = self._stdio.resize
+        self._display: Display | None = None
+        self._wireup: Wireup | None = None
+        self._ranks: dict[int, int] = {}  # Of the tasks that are running, by process id.
+        self._tallies = {task.rank: Tally() for task in launch.tasks}
+        self._statuses: dict[int, int] = {}
+        self._output = Output(launch.node_index)
+        self._abandoned = self._paused = False
+
+    def run(self) -> None:
+        try:
+            self.save(first=True)
+            self.obey(Steer(self.control))
+            if not self.clock.ending:
+                self._start_tasks()
+        except (OSError, spawn.CannotStart) as problem:
+            self.end(Fault.LAUNCH, str(problem))
+            self._abort(str(problem))
+        self._relay.on_input = self._feed
+        self._relay.greet()
+        self.watch_memory()
+        self.wait_until(lambda: not self._ranks)
+        self.end_if_out_of_memory()
+        self.end(None)
+        if self._wireup:
+            self._wireup.close()
+            self._wireup = None
+        self.clock = Timekeeper(time.monotonic(), kill_wait_s=0, deaf=True)
+        self.clock.end(time.monotonic())  # What the tasks left running ends with them.
+        self.wait_until(lambda: not self.has_children)
+
+        used = total(tally.usage(rank, self.progress.node) for rank, tally in self._tallies.items())
+        ending = worst(Exit(max(status, 0), max(-status, 0)) for status in self._statuses.values())
+        self.note(exit=Exit(ending.code, ending.signal, used))
+        with suppress(OSError):
+            self.save()
+        self.link.report(self.progress)
+        self._hand_over()
+        self.vacate()
+
+    def _start_tasks(self) -> None:
+        launch, given, account = self._launch, self._given, self._launch.setting.account
+        if given.cgroup_parent:
+            self.cgroup = Cgroup(
+                given.cgroup_parent,
+                f"step-{self.progress.step}",
+                memory_mb=launch.memory_mb,
+                hidden_devices=launch.hidden_devices,
+            )
+        self._stdio.open_files()
+        if self._stdio.may_share_files:
+            all_opened: list[object] = []
+            self._relay.gather(b"", all_opened.append)
+            self.wait_until(lambda: all_opened or self.clock.ending)
+            if self.clock.ending:
+                return
+        if launch.spec.streams.x11:
+            took = partial(self._relay.took, TUNNELS)
+            self._display = Display(
+                self.reactor,
+                launch.node_index,
+                account.uid,
+                launch.x11_cookie,
+                partial(self._emit, 3),
+                took,
+            )
+        if launch.spec.mpi:
+            name = f"{self.progress.job}.{self.progress.attempt}.{self.progress.step}"
+            world = World(name, launch.nodes, launch.ranks, launch.node_index, account)
+            self._wireup = Wireup(world, self.reactor, self._relay.gather, self._abort_for_mpi)
+        for local, task in enumerate(launch.tasks):
+            self._start(
+                task, cpus_of_task(launch.spec.cpu_bind, given.cpus, local, len(launch.tasks))
+            )
+
+    def _start(self, task: Task, cpus: Sequence[int]) -> None:
+        launch, rules = self._launch, self._given.rules
+        descriptors = self._stdio.connect(task)
+        if self._display:
+            task.variables[b"DISPLAY"] = self._display.name
+        if self._wireup:
+            variables, pmi = self._wireup.prepare(task.rank)
+            task.variables |= variables
+            descriptors.append(pmi)
+        hooks = spawn.TaskHooks(
+            (rules.task_prolog, launch.spec.task_prolog),
+            (launch.spec.task_epilog, rules.task_epilog),
+        )
+        bounds, terminal = spawn.Bounds(self.cgroup, cpus), self._stdio.has_terminal(task)
+        try:
+            pid = spawn.start_task(launch.setting, task, descriptors, bounds, hooks, terminal)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self._ranks[pid], self.has_children = task.rank, True
+
+    def _hand_over(self) -> None:
+        """Waits until srun has written the last of the output, unless srun has gone."""
+        relay = self._relay
+        for tap in self._stdio.taps:
+            while tap.open and not self._abandoned:
+                self.wait_until(lambda: self._abandoned or not relay.full)
+                if tap.open:
+                    tap.read(last=True)
+        self._output.outcome = _OUTCOMES.get(self.progress.fault, JobState.FAILED)
+        self.flush()
+        self.wait_until(lambda: self._abandoned or (relay.drained and not relay.needed_by_others))
+
+    def _publish(self, direction: str, data: bytes) -> None:
+        self.link.send(Publish(subject(self._launch.spec.channel, direction), data))
+
+    def _emit(self, descriptor: int, data: bytes) -> None:
+        name = ("stdout", "stderr", "tunnels")[descriptor - 1]
+        setattr(self._output, name, held := getattr(self._output, name) + data)
+        if len(held) >= READ_BYTES // 2:
+            self.flush()
+
+    def flush(self) -> None:
+        """Sends what has gathered, and stops reading while srun is too far behind."""
+        if self._output != (empty := Output(self._launch.node_index)):
+            if not self._abandoned:
+                self._relay.send(self._output)
+            self._output = empty
+        if (full := self._relay.full and not self._abandoned) != self._paused:
+            self._paused = full
+            for tap in (*self._stdio.taps, *(self._display.taps if self._display else ())):
+                tap.switch(on=not full)
+
+    def _feed(self, lane: int, data: bytes) -> None:
+        if lane == STDIN:
+            self._stdio.feed(data)
+        elif self._display:
+            self._display.feed(data)
+
+    def _abort(self, message: str) -> None:
+        """Ends the step on every node."""
+        if not self.clock.ending:
+            self.note(aborts=True)
+            self.link.report(self.progress)
+            self.obey(Steer(_KILL_NOW, message))
+
+    def _abort_for_mpi(self, rank: int, code: int, message: str) -> None:
+        if not self.clock.ending:
+            self._output.abort_code = code & 0xFF or 1
+            self._abort(message)
+
+    def obey(self, instruction: Instruction) -> None:
+        if isinstance(instruction, Receive):
+            self._relay.receive(instruction.data)
+            return
+        if isinstance(instruction, Steer):
+            self._abandoned |= instruction.control.abandoned
+        super().obey(instruction)
+
+    @property
+    def spared(self) -> Collection[int]:
+        return self._wireup.helper_pids if self._wireup else ()
+
+    def on_exit(self, pid: int, status: int, usage: resource.struct_rusage) -> None:
+        if pid in self.spared:
+            return
+        rank = self._ranks.pop(pid, None)
+        self._tallies[self._launch.tasks[0].rank if rank is None else rank].add(usage)
+        if rank is None:
+            return
+        self._stdio.stop_feeding(rank)
+        self._statuses[rank] = status
+        self._output.exits.append((rank, status))
+        if status == -signal.SIGKILL:
+            self.end_if_out_of_memory()
+        if self._wireup and self._wireup.task_ended(rank):
+            self._abort_for_mpi(
+                rank,
+                status if status > 0 else 128 - status,
+                f"task {rank} ended without MPI_Finalize",
+            )
+        elif status and self._launch.spec.kill_on_bad_exit:
+            self._abort(f"ending the step, because task {rank} failed")
+
+    def _trees(self, family: tracker.Family) -> dict[int, list[int]]:
+        """Each task's processes. Orphans count as the first task's."""
+        trees = {rank: [pid, *tracker.below(family, pid)] for pid, rank in self._ranks.items()}
+        orphans = tracker.below(family, os.getpid(), {*self._ranks, *self.spared})
+        trees.setdefault(self._launch.tasks[0].rank, []).extend(orphans)
+        return trees
+
+    def sample(self, family: tracker.Family) -> int:
+        return sum(self._tallies[rank].sample(pids) for rank, pids in self._trees(family).items())
+
+    def usage_so_far(self, family: tracker.Family) -> Usage | None:
+        trees, node = self._trees(family), self.progress.node
+        return total(
+            tally.usage(rank, node, trees.get(rank, ())) for rank, tally in self._tallies.items()
+        )
+
+    def stopping(self, control: Control, why: str) -> None:
+        out_of_memory = control.stop is JobState.OUT_OF_MEMORY
+        self.end(Fault.MEMORY if out_of_memory else Fault.STOPPED, why)
+        if why or self._launch.node_index == 0:
+            step = f"STEP {self.progress.job}.{self.progress.step}"
+            message = why or self.cancellation_notice(step, control.stop)
+            self._emit(2, f"shoal: error: {message}\n".encode())
+
+    def deliver(self, number: int, scope: SignalScope) -> None:
+        if number == signal.SIGSTOP:
+            tracker.freeze(self.spared)
+        else:
+            self.send_all(number)
