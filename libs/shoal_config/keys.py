@@ -1,4 +1,4 @@
-"""Every key of slurm.conf, and what Shoal does with it."""
+"""Every key of slurm.conf and gres.conf, and what Shoal does with it."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from shoal_config.model import (
 )
 from shoal_syntax import hostlist
 from shoal_syntax.durations import UNLIMITED, parse_limit
-from shoal_syntax.gres import parse_gres
+from shoal_syntax.gres import MAX_AMOUNT, parse_gres
 from shoal_syntax.quantities import (
     parse_choice,
     parse_count,
@@ -29,6 +29,7 @@ from shoal_syntax.quantities import (
 )
 
 MAX_CPUS_PER_NODE = 65_535
+MAX_GPUS_PER_NODE = 1024
 
 
 class Support(StrEnum):
@@ -44,14 +45,18 @@ class Key(Struct, frozen=True):
     parse: Callable[[str], Any] = str
     support: Support = Support.HONOURED
     unit: str = ""  # Follows the value in `scontrol show config`.
+    unsupported_values: tuple[str, ...] = ()
 
 
 # An unsupported key that is set to one of these asks for nothing.
 _SWITCHED_OFF = re.compile(r"|0|no|off|none|\w+/none|false|unlimited|infinite", re.IGNORECASE)
 _NAME = re.compile(r"[\w][\w.+@-]*", re.ASCII)
+_OTHER_MAKERS = ("nrt", "oneapi", "rsmi")  # Their GPUs are counted, and not detected.
 
 
 def support_of(key: Key, value: str) -> Support:
+    if value.lower() in key.unsupported_values:
+        return Support.UNSUPPORTED
     allows_all = key.name.startswith("All") and value.upper() == "ALL"
     asks_nothing = allows_all or _SWITCHED_OFF.fullmatch(value)
     return Support.NO_MEANING if asks_nothing and not key.field else key.support
@@ -127,6 +132,19 @@ def _default_time(text: str) -> int:
 
 def _overtime(text: str) -> int:
     return UNLIMITED if text.upper() in ("UNLIMITED", "INFINITE") else parse_count(text)
+
+
+def _detects(text: str) -> bool:
+    return parse_choice(text, ("NVML", "NVIDIA", "OFF", *map(str.upper, _OTHER_MAKERS))) != "OFF"
+
+
+def _device_files(text: str) -> tuple[str, ...]:
+    files = tuple(hostlist.expand(text))
+    if relative := [file for file in files if not file.startswith("/")]:
+        raise ValueError(f"{relative[0]!r} is not an absolute path")
+    if len(files) > MAX_GPUS_PER_NODE:
+        raise ValueError(f"a line may name at most {MAX_GPUS_PER_NODE} files")
+    return files
 
 
 def _others(support: Support, names: str) -> Iterator[Key]:
@@ -283,3 +301,15 @@ PARTITION_KEYS = _table(
 
 DOWN_NODE_KEYS = _table(NODE_KEYS["reason"], NODE_KEYS["state"])
 NODE_SET_KEYS = _table(Key("Feature", "feature"), Key("Nodes", "nodes"))
+
+GRES_KEYS = _table(
+    Key("AutoDetect", "detects", _detects, unsupported_values=_OTHER_MAKERS),
+    Key("Count", "count", lambda text: parse_count(text, most=MAX_AMOUNT)),
+    Key("File", "files", _device_files),
+    Key("Files", "files", _device_files),
+    Key("Name", "name", parse_name),
+    Key("NodeName", "nodes", parse_node_names),
+    Key("Type", "model", parse_name),
+    *_others(Support.NO_MEANING, "Flags"),
+    *_others(Support.UNSUPPORTED, "Cores CPUs Link Links MultipleFiles"),
+)

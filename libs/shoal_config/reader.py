@@ -1,33 +1,29 @@
 """From slurm.conf's lines to a `Config`, with a finding for every key and fault."""
 
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from shoal_config import gres_conf
+from shoal_config.findings import Findings, Values
 from shoal_config.keys import (
     CLUSTER_KEYS,
     DOWN_NODE_KEYS,
     MAX_CPUS_PER_NODE,
+    MAX_GPUS_PER_NODE,
     NODE_KEYS,
     NODE_SET_KEYS,
     PARTITION_KEYS,
-    Key,
     Support,
     parse_name,
     parse_node_names,
-    support_of,
 )
-from shoal_config.lines import Fault, Pair, Place, read_lines
+from shoal_config.lines import Fault, Pair, Place
 from shoal_config.model import Config, NodeGroup, NodeRules, NodeStatus, Partition
 from shoal_syntax import hostlist
 
 MAX_GRES_KINDS = 64
-MAX_GPUS_PER_NODE = 1024
-
-Values = dict[str, Any]
 
 
 class ConfigError(ValueError):
@@ -48,15 +44,11 @@ def load(path: Path) -> Config:
 
 
 def check(path: Path) -> Report:
+    """Reads the gres.conf beside it too, if there is one."""
     reader = _Reader()
-    for line in read_lines(path):
-        if isinstance(line, Fault):
-            reader.faults.append(line)
-            continue
-        try:
-            reader.take(line)
-        except ValueError as error:
-            reader.faults.append(Fault(line[0].place, str(error)))
+    reader.read(path, reader.take)
+    if (gres_file := path.parent / "gres.conf").exists():
+        reader.groups = gres_conf.apply(gres_file, reader.groups, reader)
     return Report(reader.finish(Place(path)), reader.faults, reader.keys)
 
 
@@ -83,9 +75,7 @@ def only_default(partitions: list[Partition], name: str) -> tuple[Partition, ...
     return tuple(replace(each, default=each.name == name) for each in partitions)
 
 
-class _Reader(Struct):
-    faults: list[Fault] = field(default_factory=list)
-    keys: list[tuple[Pair, Support]] = field(default_factory=list)
+class _Reader(Findings):
     cluster: Values = field(default_factory=dict)
     node_defaults: Values = field(default_factory=dict)
     partition_defaults: Values = field(default_factory=dict)
@@ -111,25 +101,6 @@ class _Reader(Struct):
                 self.keys.append((head, Support.UNSUPPORTED))
             case _:
                 self.cluster |= self.values(line, CLUSTER_KEYS)
-
-    def values(self, pairs: list[Pair], table: dict[str, Key]) -> Values:
-        values = {}
-        for pair in pairs:
-            if not (key := table.get(pair.key.lower())):
-                close = get_close_matches(pair.key.lower(), table, n=1, cutoff=0.75)
-                guess = f"; did you mean {table[close[0]].name}?" if close else " on this line"
-                self.faults.append(Fault(pair.place, f"unknown key {pair.key}{guess}"))
-                continue
-            support = support_of(key, pair.value)
-            self.keys.append((replace(pair, key=key.name), support))
-            try:
-                if support is Support.RESTRICTS:
-                    raise ValueError("it restricts access, and Shoal cannot enforce it; remove it")
-                if key.field and (pair.value or key.parse is str):
-                    values[key.field] = key.parse(pair.value)
-            except ValueError as error:
-                self.faults.append(Fault(pair.place, f"{key.name}: {error}"))
-        return values
 
     def node(self, head: Pair, values: Values) -> None:
         if head.value.upper() == "DEFAULT":
