@@ -106,7 +106,7 @@ class Cgroup:
 
 
 def _take_over(folder: str) -> str:
-    os.stat(folder)
+    os.stat(folder)  # For the system's own word on a path that leads nowhere.
     if not os.path.exists(f"{folder}/cgroup.controllers"):
         raise ValueError("it is not a cgroup v2 folder")
     if not os.path.exists(f"{folder}/cgroup.kill"):

@@ -104,6 +104,7 @@ time.sleep(99)
     subprocess.run(["systemctl", "restart", service], check=True)
     eventually(lambda: len(children(jobs)) == 2)
     assert (is_alive(int(first)), is_alive(task)) == (False, True)
+    assert subprocess.check_output(["systemctl", "is-active", service]) == b"active\n"
 
 
 def test_a_restart_removes_leftovers_and_nothing_else(delegated, jobs):

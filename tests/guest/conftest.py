@@ -32,7 +32,7 @@ def _units():
         return Path("/sys/fs/cgroup/system.slice", name)
 
     yield start
-    for name in names:
+    for name in reversed(names):
         subprocess.run(["systemctl", "stop", name], check=True)
 
 

@@ -5,7 +5,7 @@ GUEST_TESTS ?= tests/guest/check_*.py
 .PHONY: test-cgroups guest-packages
 
 test-cgroups: compiled $(GUEST)/initrd ## Test confinement in a QEMU guest with Debian's kernel
-	tests/guest/boot.sh $(GUEST) $(BIN)/pytest --color=no -p no:cacheprovider $(GUEST_TESTS)
+	tests/guest/boot.sh $(GUEST) $(BIN)/pytest --color=no --tb=short -p no:cacheprovider $(GUEST_TESTS)
 
 guest-packages:
 	@deploy/install-packages.sh busybox-static cpio e2fsprogs mount procps qemu-system-x86 systemd
