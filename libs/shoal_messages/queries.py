@@ -1,6 +1,6 @@
 """What accounting is asked, and the rows that it answers with."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NewType
 
 from msgspec import Struct
 
@@ -14,8 +14,7 @@ from shoal_syntax.gres import Gres
 KEEPALIVE_S = 1  # While it works on an answer, accounting sends an empty page this often.
 
 
-class Json(str):
-    """Marks a column that holds a struct, as JSON."""
+Json = NewType("Json", str)  # A struct, as JSON.
 
 
 class RunFacts(Record, frozen=True):

@@ -175,6 +175,7 @@ def _execute(argv: tuple[bytes, ...], environment: dict[bytes, bytes]) -> int:
 
 def _stay_for_epilogs(programs: Sequence[str], environment: dict[bytes, bytes]) -> None:
     """Returns in a child, to run the task. The parent runs the epilogs and ends as the task did."""
+    signal.set_wakeup_fd(-1)
     if not (pid := os.fork()):
         return
     for number in _PASSED_OVER:
@@ -289,6 +290,7 @@ def _capture(
     program: str, argv: list[str], environment: dict[bytes, bytes], patience_s: int, quiet: bool
 ) -> tuple[int, bytes]:
     """Into a file rather than a pipe, which a background process could hold open."""
+    signal.set_wakeup_fd(-1)  # The supervisor's, which this process may have closed.
     with open(os.memfd_create("output"), "rb") as output:
         if not (pid := os.fork()):
             try:

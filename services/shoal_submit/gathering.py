@@ -1,4 +1,4 @@
-"""Gathers a job's spec and payload from the caller: its options, files and surroundings."""
+"""Gathers a job's spec and payload from its caller's options, files and surroundings."""
 
 import posixpath
 import re
@@ -75,9 +75,7 @@ async def payload(call: Call, values: Values, script: bytes, words: list[str]) -
     size = sum(map(len, (*environment, *environment.values(), *arguments)))
     if size > MAX_ENVIRONMENT_BYTES:
         limit = f"{MAX_ENVIRONMENT_BYTES >> 20} MiB"
-        raise error(
-            "The environment is too large", hint=f"with the arguments, the limit is {limit}"
-        )
+        raise error("The environment is too large", hint=f"with arguments, the limit is {limit}")
     return Payload(
         id=call.id,
         script=script,

@@ -32,7 +32,8 @@ def job_record(job: JobRow, submit_line: str, style: Style) -> list[str]:
         + " ".join([f"QOS={spec.qos or DEFAULT_QOS}", *_optional(WCKey=spec.wckey)]),
         f"JobState={STATE_NAMES[job.state]} Reason={job.reason} "
         f"Dependency={job.dependency or NULL}",
-        f"Requeue={int(bool(spec.requeue))} Restarts={job.attempt} BatchFlag={int(bool(spec.payload))} Reboot=0 "
+        f"Requeue={int(bool(spec.requeue))} Restarts={job.attempt} "
+        f"BatchFlag={int(bool(spec.payload))} Reboot=0 "
         f"ExitCode={job.exit_code}:{job.exit_signal}",
         *_times(job, spec, style),
         f"Partition={job.partition} AllocNode:Sid={spec.submit_host}:{spec.submit_session}",

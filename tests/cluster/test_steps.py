@@ -1,0 +1,275 @@
+"""srun and salloc: input and output, signals, faults, usage, and other users."""
+
+import hashlib
+import os
+import random
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness.cluster import LAB, UNTIL_GO, eventually, is_alive, needs_root
+
+PID_THEN_WAIT = "echo $$ > pid; exec sleep 300"
+
+
+def resident_kb(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4
+
+
+def last_job(lab, fields, options=""):
+    job = lab.run("sacct -nPX -o JobID | tail -1")
+    eventually(lambda: not lab.run(f"squeue -h -j {job}"))
+    return lab.run(f"sacct -nP -o {fields} -j {job} {options}")
+
+
+def test_no_byte_is_lost_or_repeated_through_kills_of_submit_the_agent_and_the_bus(start):
+    cluster, data = start(), random.Random(1).randbytes(40 << 20)
+    (cluster.workdir / "in").write_bytes(data)
+    received = hashlib.sha256()
+    with cluster.spawn("srun sh -c 'cat; echo done >&2; exit 5' < in") as srun:
+        for part in ("submit", "agent", "nats", "scheduler", "submit", "agent"):
+            received.update(srun.stdout.read(5 << 20))
+            cluster.kill(part)
+        received.update(srun.stdout.read())
+        errors = srun.stderr.read().decode().splitlines()
+    assert received.digest() == hashlib.sha256(data).digest()
+    assert (srun.returncode, errors) == (
+        5,
+        ["done", "srun: error: n01: task 0: Exited with exit code 5"],
+    )
+
+
+def test_lines_from_many_tasks_stay_whole_and_in_order(lab):
+    lines = lab.run("srun -N3 -n12 -l seq 20000").splitlines()
+    for rank in range(12):
+        own = [line[4:] for line in lines if line.startswith(f"{rank:2}: ")]
+        assert own == [str(number) for number in range(1, 20001)]
+
+
+def test_a_reader_that_stops_holds_the_task_back_and_no_memory_grows(lab):
+    with lab.spawn("exec srun sh -c 'echo $$ $PPID > pids; exec yes'") as srun:
+        task, supervisor = lab.read("pids").split()
+        readings = [None]
+
+        def has_stalled():
+            readings.append(Path(f"/proc/{task}/io").read_text().split()[3])
+            return len(readings) > 10 and len(set(readings[-10:])) == 1
+
+        eventually(has_stalled)
+        assert int(readings[-1]) < 10 << 20
+        assert resident_kb(supervisor) < 40_000
+        assert srun.stdout.read(20 << 20) == b"y\n" * (10 << 20)
+        srun.stdout.close()
+    assert srun.returncode == -signal.SIGPIPE
+    eventually(lambda: not is_alive(task))
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGTERM])
+def test_when_srun_ends_so_do_its_tasks_and_its_allocation(lab, number):
+    with lab.spawn(f"exec srun sh -c '{PID_THEN_WAIT}'") as srun:
+        pid = int(lab.read("pid"))
+        srun.send_signal(number)
+        srun.communicate()
+    eventually(lambda: not is_alive(pid) and not lab.run("squeue -h"))
+
+
+def test_one_interrupt_reports_two_abort_and_other_signals_are_passed_on(lab):
+    script = "trap 'echo got USR1' USR1; echo ready; while :; do sleep 0.05; done 2>/dev/null"
+    with lab.spawn(f'exec srun bash -c "{script}"', text=True) as srun:
+        assert srun.stdout.readline() == "ready\n"
+        srun.send_signal(signal.SIGUSR1)
+        assert srun.stdout.readline() == "got USR1\n"
+        srun.send_signal(signal.SIGINT)
+        assert "one more within 1 sec" in srun.stderr.readline()
+        while srun.poll() is None and "sending Ctrl-C" not in srun.stderr.readline():
+            srun.send_signal(signal.SIGINT)
+        srun.communicate()
+    assert (srun.returncode, last_job(lab, "State", "-X").split()[0]) == (130, "CANCELLED")
+
+
+def test_an_interrupt_takes_a_waiting_srun_out_of_the_queue(lab):
+    with lab.spawn("exec srun --begin=now+1hour true", text=True) as srun:
+        assert "queued and waiting" in srun.stderr.readline()
+        srun.send_signal(signal.SIGINT)
+        assert "revoked" in srun.stderr.read()
+    eventually(lambda: not lab.run("squeue -h"))
+
+
+def test_a_cancelled_jobs_tasks_get_their_grace_and_its_signals_reach_steps_only(lab):
+    (lab.workdir / "task.sh").write_text(
+        "trap 'echo usr2 >> seen' USR2; trap 'echo term >> seen; until [ -e go ]; do :; done; "
+        "echo saved >> seen; exit' TERM\necho up >> seen; while :; do sleep 0.05; done\n"
+    )
+    job = lab.submit("--wrap 'srun sh task.sh'")
+    lab.read("seen")
+    lab.run(f"scancel -s USR2 {job}")
+    eventually(lambda: "usr2" in lab.read("seen"))
+    lab.run(f"scancel {job}")
+    eventually(lambda: "term" in lab.read("seen"))
+    lab.go()
+    lab.finish(job)
+    assert lab.read("seen").split() == ["up", "usr2", "term", "saved"]
+
+
+def test_kill_on_bad_exit_ends_every_node(lab):
+    done = lab.attempt("srun -K -N2 sh -c '[ $SLURM_PROCID = 0 ] && exit 3; sleep 300'")
+    assert done.returncode == 137
+    assert "task 0: Exited with exit code 3" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        (
+            "srun -N2 -n6 -m plane=2 sh -c 'echo $SLURM_PROCID$SLURMD_NODENAME' | sort",
+            "0n01 1n01 2n02 3n02 4n01 5n02",
+        ),
+        ("printf '0-1 echo a%%o\\n* echo b%%t\\n' > p; srun -n3 --multi-prog p | sort", "a0 a1 b2"),
+        ("echo in | srun -n2 -i 1 -l cat", "1: in"),
+        ("echo in > f; srun -n2 -i f cat; echo lost | srun -i none cat", "in in"),
+        ("echo old > o; srun -N2 -l -o o echo new; sort o", "0: new 1: new"),
+        ("srun -N2 -o 'o%n.%s' echo x; ls", "o0.0 o1.0"),
+        ("srun sh -c 'echo x > /dev/stdout'", "x"),
+        ("A=1 B=2 srun --export=A sh -c 'echo $A$B'", "1"),
+        ("salloc -Q -N2 -n4 srun -r1 -n1 printenv SLURMD_NODENAME", "n02"),
+        ("salloc -Q -n2 srun -O -n5 echo x", "x x x x x"),
+        ("salloc -Q -n2 srun -n1 srun --external-launcher -n1 printenv SLURM_CPUS_ON_NODE", "2"),
+        (
+            "salloc -Q -n3 sh -c 'env -i SLURM_JOB_ID=$SLURM_JOB_ID $(command -v srun) echo x'",
+            "x x x",
+        ),
+        ("srun -p ialab -w hydra sh -c 'echo [${CUDA_VISIBLE_DEVICES-unset}]'", "[]"),
+        ("salloc -Q -p ialab -G2 srun --gres=none sh -c 'echo [$CUDA_VISIBLE_DEVICES]'", "[]"),
+        (
+            "printf '#!/bin/sh\\necho export X=1; echo done >&2\\n' > h; chmod +x h; srun --task-prolog=./h --task-epilog=./h printenv X 2>&1 | sort",
+            "1 done done",
+        ),
+    ],
+)
+def test_options(lab, command, output):
+    assert " ".join(lab.run(command).split()) == output
+
+
+def test_steps_wait_for_each_other_and_get_different_gpus(lab):
+    step = f"srun -n1 --exact -G1 sh -c 'echo $CUDA_VISIBLE_DEVICES >> got; {UNTIL_GO}'"
+    (lab.workdir / "job.sh").write_text(f"#!/bin/sh\n{step} &\n{step} &\n{step} &\nwait\n")
+    job = lab.submit("-p ialab -w hydra -n3 -G2 -o out job.sh")
+    eventually(lambda: "temporarily disabled" in lab.read("out"))
+    assert sorted(lab.read("got").split()) == ["0", "1"]
+    assert "nodes are busy" in lab.attempt(f"srun --jobid={job} -I -G1 -n1 true").stderr
+    lab.go()
+    assert (lab.finish(job), len(lab.read("got").split())) == ("COMPLETED|0:0", 3)
+
+
+def test_a_step_that_cannot_start_says_why(lab):
+    done = lab.attempt("srun -N2 -i missing true")
+    assert done.returncode == 1
+    assert "missing: No such file or directory" in done.stderr
+
+
+def test_srun_learns_that_its_node_has_gone(start):
+    cluster = start()
+    with cluster.spawn(f"srun -w n01 sh -c '{PID_THEN_WAIT}'") as srun:
+        pid = int(cluster.read("pid"))
+        cluster.run("scontrol update node=n01 state=down reason=smoke")
+        srun.communicate()
+    assert srun.returncode != 0
+    eventually(lambda: not is_alive(pid))
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_where_a_node_is_the_host_jobs_and_tasks_get_their_own_cpus(start):
+    cluster = start("NodeName=one CPUs=2\nPartitionName=p Nodes=one Default=YES\n")
+    allowed = "grep Cpus_allowed_list /proc/self/status"
+    assert len(set(cluster.run(f"srun -n2 --cpu-bind=cores {allowed}").splitlines())) == 2
+    assert len(set(cluster.run(f"srun -n2 {allowed}").splitlines())) == 1
+    cluster.submit(f"-o first --wrap '{allowed}; {UNTIL_GO}'")
+    assert cluster.read("first") != cluster.run(f"srun {allowed}")
+
+
+def test_usage_is_each_steps_own(lab):
+    spike = "perl -e 'vec($x, 1e8 * (1 + $ENV{SLURM_PROCID}), 8) = 1'"
+    spin = "perl -e '1 while (times)[0] < 0.3'"
+    write = "dd if=/dev/zero of=big bs=1M count=64 conv=fsync status=none"
+    (lab.workdir / "job.sh").write_text(f"#!/bin/sh\nsrun {spike}\nsrun {spin}\nsrun -n1 {write}\n")
+    job = lab.submit("-W -n2 job.sh")
+    fields = "MaxRSS,MaxRSSTask,AveRSS,TotalCPU,MaxDiskWrite"
+    rows = lab.run(f"sacct -nP --units=M -o {fields} -j {job}").replace("M", "").splitlines()
+    whole, batch, spiked, spun, wrote = (row.split("|") for row in rows)
+    assert (190 < float(spiked[0]) < 200, spiked[1], 143 < float(spiked[2]) < 155) == (
+        True,
+        "1",
+        True,
+    )
+    assert "00:00.600" <= spun[3] <= whole[3]
+    assert (float(batch[0]) < 3, float(wrote[0]) < 3, 64 <= float(wrote[4]) < 66) == (
+        True,
+        True,
+        True,
+    )
+    report = lab.run(f"seff {job}")
+    assert "of 1.95 GB" in report
+    assert "Next time: --mem=400M --time=00:05:00" in report
+
+
+def test_shared_pages_and_page_cache_are_not_charged(lab):
+    (lab.workdir / "work.py").write_text(
+        "import mmap, os, time\n"
+        "open('big', 'wb').truncate(300 << 20)\n"
+        "cached = mmap.mmap(os.open('big', os.O_RDONLY), 0, prot=mmap.PROT_READ)\n"
+        "sum(cached[::4096])\n"
+        "own = b'x' * (50 << 20)\n"
+        "os.fork(), os.fork()\n"
+        "while not os.path.exists('go'): time.sleep(0.05)\n"
+    )
+    job = lab.submit("--mem=150M --wrap 'python3 work.py'")
+
+    def peak_mb(command):
+        return (
+            float(lab.run(f"{command} -nP --noconvert -o MaxRSS -j {job}.batch").rstrip("K") or 0)
+            / 1024
+        )
+
+    eventually(lambda: lab.run(f"sstat -nP -o AveCPU -j {job}") and peak_mb("sstat") > 50)
+    lab.go()
+    assert lab.finish(job) == "COMPLETED|0:0"
+    assert 50 < peak_mb("sacct") < 80
+
+
+def test_a_step_over_its_memory_is_told_the_limit_and_the_peak(lab):
+    done = lab.attempt("srun --mem=100M perl -e 'vec($x, 3e8, 8) = 1; sleep 300'")
+    assert done.returncode == 1
+    assert "the limit is 100 MB, and it reached" in done.stderr
+    assert last_job(lab, "State").split() == ["OUT_OF_MEMORY"] * 2
+
+
+@needs_root
+def test_one_user_cannot_reach_anothers_steps(lab):
+    script = f"id -G; ls /proc/self/fd; echo $$ $PPID > pids; cat; {UNTIL_GO}"
+    options = {"user": "alice", "stdin": subprocess.PIPE, "text": True}
+    with lab.spawn(f"srun --mpi=none sh -c '{script}'", **options) as srun:
+        (task, supervisor), job = lab.read("pids").split(), lab.run("squeue -h -o %i")
+        for command in (
+            f"srun --jobid={job} --overlap true",
+            f"SLURM_JOB_ID={job} srun --overlap true",
+            f"scancel {job}.0",
+            f"scancel -s USR1 {job}.0",
+            f"sstat {job}",
+            f"echo forged > /proc/{task}/fd/0",
+            f"cat /proc/{supervisor}/fd/*",
+            f"ls {lab.root}/spool/supervisors",
+        ):
+            assert lab.attempt(command, user="bob").returncode != 0, command
+        lab.go()
+        output, _ = srun.communicate("mine\n")
+    assert output.split() == [lab.run("id -g alice"), "0", "1", "2", "3", "mine"]
+
+
+def test_an_allocation_waits_for_its_prologs(start, folder):
+    prolog = folder / "prolog"
+    prolog.write_text(f"#!/bin/sh\ntouch {folder}/$SLURMD_NODENAME\n")
+    prolog.chmod(0o755)
+    cluster = start(f"Prolog={prolog}\n{LAB}")
+    assert cluster.run(f"salloc -Q -I -w n01,n02 ls {folder}/n01 {folder}/n02").count("n0") == 2
+    assert cluster.run(f"srun -I -w n03 ls {folder}/n03").endswith("n03")

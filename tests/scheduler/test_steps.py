@@ -1,0 +1,97 @@
+import pytest
+from harness.simulation import BOB, Simulation
+from msgspec.structs import replace
+
+from shoal_messages import requests as r
+from shoal_messages.answers import Error
+from shoal_messages.jobs import PayloadRef
+from shoal_messages.steps import LEASE_S, StepSpec
+from shoal_messages.usage import Exit
+from shoal_syntax.layout import cpus_of_task, parse_cpu_bind, ranks_by_node
+
+
+@pytest.fixture
+def site():
+    return Simulation()
+
+
+def srun(site, job, options="", **flags):
+    resources = site.submission(options).spec.resources
+    return site.ask(
+        r.StartStep(job, StepSpec("step", "channel", PayloadRef(1, ""), "/", resources, **flags))
+    )
+
+
+def shares(site, answer):
+    step = site.job(answer.job).run.steps[answer.layout.step]
+    return " ".join(f"{share.node}:{share.tasks}:{share.cpus}" for share in step.shares)
+
+
+def salloc(site, options=""):
+    action = site.submission(options)
+    return site.ask(replace(action, spec=replace(action.spec, payload=None, leased=True))).job
+
+
+@pytest.mark.parametrize(
+    ("job", "step", "layout"),
+    [
+        ("-N2 -n5", "", "n1:4:4 n2:1:1"),
+        ("-N2 --exclusive", "", "n1:1:4 n2:1:4"),
+        ("-N2 --ntasks-per-node=2 -c2", "-N1", "n1:2:4"),
+        ("-N2 --ntasks-per-node=4", "-n1", "n1:1:4"),
+        ("-N2 --ntasks-per-node=4", "-n3 -c2", "n1:2:4 n2:1:2"),
+        ("-N2 --ntasks-per-node=4", "-n2 -x n1", "n2:2:4"),
+    ],
+)
+def test_a_step_takes_from_its_job_what_it_does_not_say(site, job, step, layout):
+    assert shares(site, srun(site, site.sbatch(job), step)) == layout
+
+
+def test_steps_share_out_cpus_unless_they_overlap(site):
+    job = site.sbatch("-N1 -n2")
+    first, _, third = (srun(site, job, "-n1", exact=True) for _ in range(3))
+    assert (third.layout, third.busy) == (None, 0)
+    assert srun(site, job, "-n2", overlap=True).layout
+    site.report(site.job(job), "n1", step=first.layout.step, exit=Exit(), ended_at=site.now)
+    assert srun(site, job, "-n1", exact=True).layout
+    assert site.replayed() == site.state
+
+
+def test_a_step_that_can_never_fit_is_refused(site):
+    job = site.sbatch("-n2")
+    errors = [
+        srun(site, job, options).refusals[0].error
+        for options in ("-n3", "-w n2", "-G1", "--mem=1G")
+    ]
+    assert errors == [Error.CPU_COUNT, Error.NODE_CONFIG, Error.GRES, Error.MEMORY]
+
+
+def test_what_is_not_renewed_is_ended(site):
+    kept, dropped, script = salloc(site), salloc(site), site.sbatch()
+    step = srun(site, script).layout.step
+    site.advance(LEASE_S - 1)
+    site.ask(r.Renew(kept))
+    assert site.ask(r.Renew(dropped), BOB).over
+    site.advance(1)
+    assert list(map(site.status, (kept, dropped, script))) == ["RUNNING", "COMPLETING", "RUNNING"]
+    assert site.job(script).run.steps[step].abandoned
+
+
+def test_time_without_a_scheduler_does_not_count_against_a_lease(site):
+    job = salloc(site)
+    site.now += 10 * LEASE_S
+    site.restart()
+    site.advance(LEASE_S - 1)
+    assert site.status(job) == "RUNNING"
+
+
+def test_ranks_and_cpus():
+    assert ranks_by_node([3, 1], "cyclic") == [[0, 2, 3], [1]]
+    assert ranks_by_node([3, 2], "block:cyclic") == [[0, 1, 2], [3, 4]]
+    bind = {text: parse_cpu_bind(text) for text in ("q", "v,cores", "map_cpu:5,9", "mask_cpu:0x30")}
+    assert [list(cpus_of_task(each, [4, 5, 6, 7], 0, 2)) for each in bind.values()] == [
+        [4, 5, 6, 7],
+        [4, 5],
+        [5],
+        [4, 5],
+    ]
