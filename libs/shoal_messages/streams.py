@@ -12,7 +12,7 @@ STDIN, TUNNELS = LANES = range(2)  # Of input. A task that reads nothing must no
 
 
 def subject(channel: str, direction: str) -> str:
-    """`out` leads to srun, and `in` to every node."""
+    """`out` leads to srun, `in` to every node, and a node's number to that node."""
     return f"shoal.steps.{channel}.{direction}"
 
 
@@ -49,8 +49,8 @@ FromNode = Output | Waiting | Taken
 
 
 class Ack(_Message):
-    written: dict[int, int]
-    resend_from: dict[int, int] = {}
+    written: int = 0
+    resend_from: int | None = None
     last: bool = False  # Every node has finished.
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from async_lru import alru_cache
 from msgspec import Struct
 from msgspec.structs import replace
+from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from shoal_agent import gpus, launches, spool
@@ -47,7 +48,7 @@ class Attempt(Struct):
     supervisor: Supervisor | None = None
     assignment: Assignment | None = None
     unstarted_steps: set[AttemptKey] = set()  # Passed to this job's supervisor.
-    channel: asyncio.Task[Subscription] | None = None
+    channel: asyncio.Task[list[Subscription]] | None = None
     unsent: list[Instruction] = []  # Until it has a supervisor.
     cpus: list[int] = []
 
@@ -89,7 +90,7 @@ class Attempts:
     def assign_step(self, step: StepAssignment) -> None:
         attempt, is_new = self._take_on(step.key, step.control)
         if not attempt.channel and not attempt.progress.vacated:
-            attempt.channel = self._tasks.create_task(self._listen(attempt, step.spec.channel))
+            attempt.channel = self._tasks.create_task(self._listen(attempt, step))
         if is_new:
             self._tasks.create_task(self._launch_step(attempt, step))
 
@@ -189,17 +190,17 @@ class Attempts:
             parent.unstarted_steps.add(step.key)
             self.instruct(parent, launch)
 
-    async def _listen(self, attempt: Attempt, channel: str) -> Subscription:
-        def pass_on(data: bytes) -> None:
+    async def _listen(self, attempt: Attempt, step: StepAssignment) -> list[Subscription]:
+        def pass_on(message: Msg) -> None:
             if attempt.supervisor:
-                attempt.supervisor.send(Receive(data))
+                attempt.supervisor.send(Receive(message.data))
 
-        return await self._bus.subscribe(
-            subject(channel, "in"), lambda message: pass_on(message.data)
-        )
+        subjects = (subject(step.spec.channel, to) for to in ("in", str(step.node_index)))
+        return [await self._bus.subscribe(each, pass_on) for each in subjects]
 
-    async def _stop_listening(self, channel: asyncio.Task[Subscription]) -> None:
-        await self._bus.unsubscribe(await channel)
+    async def _stop_listening(self, channel: asyncio.Task[list[Subscription]]) -> None:
+        for subscription in await channel:
+            await self._bus.unsubscribe(subscription)
 
     def _on_news(self, news: News, supervisor: Supervisor) -> None:
         match news:

@@ -108,11 +108,11 @@ class Relay:
 
     def _acknowledge(self, ack: s.Ack) -> None:
         self._all_finished |= ack.last
-        written = self._sent if ack.last else ack.written.get(self._node, 0)
+        written = self._sent if ack.last else ack.written
         while len(self._unwritten) > self._sent - written:
             self._unwritten_bytes -= len(self._unwritten.popleft())
             self._heard_at = time.monotonic()
-        if (start := ack.resend_from.get(self._node)) is not None:
+        if (start := ack.resend_from) is not None:
             for number, data in enumerate(self._unwritten, self._sent - len(self._unwritten)):
                 if number >= start:
                     self._publish("out", data)

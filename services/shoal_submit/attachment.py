@@ -41,6 +41,7 @@ class Attachment:
         self._parts: list[tuple[int, bytes]] = []
         self._advanced: dict[int, int] = {}
         self._outbox: list[s.ToNodes] = []
+        self._acks: dict[int, s.Ack] = {}
         self._interrupted_at = self._first_exit_at = 0.0
         self._ticks, self._renewing = 0, False
 
@@ -64,7 +65,7 @@ class Attachment:
                 await self._flush()
         finally:
             ticker.cancel()
-        await self._cluster.tell_nodes(s.Ack({}, last=True))
+        await self._cluster.tell_nodes(s.Ack(last=True))
 
     async def _tick_for_ever(self) -> None:
         while True:
@@ -77,7 +78,7 @@ class Attachment:
                 self._from_node(_decode(event))
             case (wire.WRITTEN, _) if self._in_flight:
                 self._written |= (written := self._in_flight.popleft())
-                self._outbox.append(s.Ack(written))
+                self._acks |= {node: s.Ack(count) for node, count in written.items()}
             case (wire.INPUT, bytes(payload)):
                 lane, number, data = payload.split(b" ", 2)
                 self._pieces[int(lane)] = s.Input(int(lane), int(number), data)
@@ -99,7 +100,7 @@ class Attachment:
 
     def _tick(self) -> None:
         self._ticks += 1
-        self._offer_input()
+        self._outbox += self._pieces.values()  # In case a message was lost.
         # A renewal also tells of a step that never started, so the first few come sooner.
         is_due = self._ticks.bit_count() == 1 or self._ticks % int(RENEW_S / _TICK_S) == 0
         if is_due and not self._renewing:
@@ -121,8 +122,8 @@ class Attachment:
                 self._held.received[node] = self._advanced[node] = received + 1
                 self._take(message)
             case s.Waiting(sent=sent):
-                missed = {node: received} if received < sent else {}
-                self._outbox.append(s.Ack({node: self._written.get(node, 0)}, missed))
+                missed = received if received < sent else None
+                self._acks[node] = s.Ack(self._written.get(node, 0), missed)
             case s.Taken(wanted=wanted):
                 is_new = node not in self._wanted
                 self._wanted[node] = wanted
@@ -163,8 +164,8 @@ class Attachment:
         return [node for node in range(len(self._nodes)) if node not in self._held.outcomes]
 
     def _offer_input(self) -> None:
-        """Once every node is listening; and on each tick, in case a message was lost."""
-        if self._ticks or len(self._wanted) == len(self._nodes):
+        """Once every node is listening."""
+        if len(self._wanted.keys() | self._held.outcomes.keys()) == len(self._nodes):
             self._outbox += self._pieces.values()
 
     def _advance_input(self) -> None:
@@ -228,5 +229,8 @@ class Attachment:
             self._bundle()
         self._call.flush()
         outbox, self._outbox = self._outbox, []
+        acks, self._acks = self._acks, {}
+        for node, ack in acks.items():
+            await self._cluster.tell_nodes(ack, node)
         for message in outbox:
             await self._cluster.tell_nodes(message)

@@ -118,8 +118,9 @@ class Cluster:
         finally:
             self.afterwards(bus.unsubscribe(heard))
 
-    async def tell_nodes(self, message: ToNodes) -> None:
-        await self._backend.bus.send(subject(self._call.id, "in"), msgspec.msgpack.encode(message))
+    async def tell_nodes(self, message: ToNodes, node: int | None = None) -> None:
+        to = subject(self._call.id, "in" if node is None else str(node))
+        await self._backend.bus.send(to, msgspec.msgpack.encode(message))
 
     async def live_usage(self, key: AttemptKey) -> Usage | None:
         """None if the node does not say."""

@@ -92,8 +92,9 @@ async def payload(call: Call, values: Values, script: bytes, words: list[str]) -
 def print_forecast(call: Call, answer: Answer) -> None:
     forecast = answer.forecast
     assert forecast
+    start = format_moment(forecast.start, zone=call.zone)
     call.complain(
-        f"{{command}}: Job {answer.job} to start at {format_moment(forecast.start, zone=call.zone)} "
+        f"{{command}}: Job {answer.job} to start at {start} "
         f"using {forecast.cpus} processors on nodes {forecast.nodelist} "
         f"in partition {forecast.partition}"
     )

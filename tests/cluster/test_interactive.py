@@ -5,6 +5,7 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
+
 from harness.cluster import eventually, is_alive
 
 
@@ -42,7 +43,7 @@ def terminal_on(cluster):
 def test_an_interactive_shell(lab, shell):
     with terminal_on(lab) as terminal:
         terminal.type(
-            f"before=$(stty -g); {shell}; echo status=$? $([ $(stty -g) = $before ] && echo re)stored"
+            f"was=$(stty -g); {shell}; echo status=$? $([ $(stty -g) = $was ] && echo re)stored"
         )
         eventually(lambda: lab.run("squeue -h -t R"))
         terminal.type("echo in:${SLURM_JOB_ID:+job}; stty size")

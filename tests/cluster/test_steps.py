@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from harness.cluster import LAB, UNTIL_GO, eventually, is_alive, needs_root
 
 PID_THEN_WAIT = "echo $$ > pid; exec sleep 300"
@@ -142,7 +143,8 @@ def test_kill_on_bad_exit_ends_every_node(lab):
         ("srun -p ialab -w hydra sh -c 'echo [${CUDA_VISIBLE_DEVICES-unset}]'", "[]"),
         ("salloc -Q -p ialab -G2 srun --gres=none sh -c 'echo [$CUDA_VISIBLE_DEVICES]'", "[]"),
         (
-            "printf '#!/bin/sh\\necho export X=1; echo done >&2\\n' > h; chmod +x h; srun --task-prolog=./h --task-epilog=./h printenv X 2>&1 | sort",
+            "printf '#!/bin/sh\\necho export X=1; echo done >&2\\n' > h; chmod +x h; "
+            "srun --task-prolog=./h --task-epilog=./h printenv X 2>&1 | sort",
             "1 done done",
         ),
     ],

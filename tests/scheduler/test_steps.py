@@ -1,7 +1,7 @@
 import pytest
-from harness.simulation import BOB, Simulation
 from msgspec.structs import replace
 
+from harness.simulation import BOB, Simulation
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
 from shoal_messages.jobs import PayloadRef
