@@ -78,18 +78,19 @@ class Cgroup:
         _write(self.path, "cgroup.procs", 0)
 
     def out_of_memory(self) -> bool:
-        """Whether a process in or below it was killed for a job's or a step's limit.
+        """Whether a process in or below it was killed for its limit, or for its job's.
 
-        A kill counts where the victim was, even when the whole host ran short. Reaching a limit
-        counts where the limit is.
+        The kernel counts a kill where the victim was, whatever ran short, even the whole host. It
+        counts the reaching of a limit where that limit is. So a step's limit is not its job's.
         """
-        events = _counters(self.path, "memory.events")
-        if not events.get("oom_kill"):
+        if not _counters(self.path, "memory.events").get("oom_kill"):
             return False
         folder = self.path
-        while not events.get("oom") and _owner(folder := os.path.dirname(folder)):
-            events = _counters(folder, "memory.events.local")
-        return bool(events.get("oom"))
+        while _owner(folder):
+            if _counters(folder, "memory.events.local").get("oom"):
+                return True
+            folder = os.path.dirname(folder)
+        return False
 
     def kill(self) -> None:
         """Everything in or below it, however fast it forks."""
@@ -97,12 +98,16 @@ class Cgroup:
             _write(self.path, "cgroup.kill", 1)
 
     def remove(self) -> None:
-        """With all that is in or below it. What will not die is left for the next `adopt`."""
-        with suppress(OSError):
-            if _is_populated(self.path):
-                self.kill()
-                _await_empty(self.path)
-            _remove_tree(self.path)
+        remove(self.path)
+
+
+def remove(folder: str) -> None:
+    """A cgroup, with all that is in or below it. What will not die is left for the next `adopt`."""
+    with suppress(OSError):
+        if _is_populated(folder):
+            _write(folder, "cgroup.kill", 1)
+            _await_empty(folder)
+        _remove_tree(folder)
 
 
 def _take_over(folder: str) -> str:
@@ -227,8 +232,11 @@ def _read(folder: str, name: str) -> str:
 
 
 def _write(folder: str, name: str, value: int | str) -> None:
-    descriptor = os.open(f"{folder}/{name}", os.O_WRONLY)
+    descriptor = os.open(path := f"{folder}/{name}", os.O_WRONLY)
     try:
         os.write(descriptor, str(value).encode())
+    except OSError as error:
+        error.filename = path
+        raise
     finally:
         os.close(descriptor)

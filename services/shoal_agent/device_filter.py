@@ -9,7 +9,7 @@ import os
 import stat
 import struct
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 _SYS_BPF = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361}
 _PROG_LOAD, _PROG_ATTACH = 5, 8
@@ -27,16 +27,14 @@ def deny(cgroup: str, files: Iterable[str]) -> None:
     """By number, so that no other name reaches them. The filter goes when the cgroup does."""
     if not (devices := _devices(files)):
         return
-    program = _load(_program(devices))
     try:
-        target = os.open(cgroup, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        with ExitStack() as stack:
+            stack.callback(os.close, target := os.open(cgroup, os.O_RDONLY | os.O_DIRECTORY))
+            stack.callback(os.close, program := _load(_program(devices)))
             attributes = struct.pack("4I", target, program, _ATTACH_CGROUP_DEVICE, _F_ALLOW_MULTI)
             _bpf(_PROG_ATTACH, attributes)
-        finally:
-            os.close(target)
-    finally:
-        os.close(program)
+    except OSError as error:
+        raise OSError(error.errno, f"no device filter: {error.strerror}", cgroup) from None
 
 
 def _devices(files: Iterable[str]) -> set[_Device]:
@@ -86,10 +84,10 @@ def _load(program: list[bytes]) -> int:
 
 def _bpf(command: int, attributes: bytes) -> int:
     if not (number := _SYS_BPF.get(machine := os.uname().machine)):
-        raise OSError(errno.ENOSYS, f"cannot filter devices on {machine}")
+        raise OSError(errno.ENOSYS, f"{machine} is not supported")
     syscall = ctypes.CDLL(None, use_errno=True).syscall
     result: int = syscall(ctypes.c_long(number), command, attributes, len(attributes))
     if result < 0:
         code = ctypes.get_errno()
-        raise OSError(code, f"cannot filter devices: {os.strerror(code)}")
+        raise OSError(code, os.strerror(code))
     return result

@@ -131,7 +131,7 @@ def test_a_name_can_be_taken_from_a_leftover_but_not_from_a_live_job(jobs):
 
 
 def test_a_cgroup_that_cannot_be_limited_is_not_left_behind(jobs):
-    with pytest.raises(OSError):
+    with pytest.raises(OSError, match=r"jobs/1/cpuset\.cpus"):
         Cgroup(jobs, "1", cpus=[99_999])
     assert children(jobs) == []
 
@@ -146,11 +146,11 @@ def test_a_jobs_memory_limit_holds_for_its_steps_and_does_not_swap(jobs):
     assert (modest.out_of_memory(), neighbour.out_of_memory()) == (False, False)
 
 
-def test_a_step_may_have_a_smaller_limit_than_its_job(jobs):
+def test_a_steps_own_limit_is_not_held_against_its_job(jobs):
     job = Cgroup(jobs, "1", memory_mb=500)
     step = Cgroup(job.path, "0", memory_mb=20)
     assert inside(step, f"exec {hog(40)}").returncode == -signal.SIGKILL
-    assert (job.out_of_memory(), step.out_of_memory()) == (True, True)
+    assert (job.out_of_memory(), step.out_of_memory()) == (False, True)
 
 
 def test_a_kill_for_a_shortage_further_up_is_not_the_jobs_doing(delegated, jobs):
