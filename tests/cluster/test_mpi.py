@@ -23,7 +23,7 @@ ON_LOOPBACK = {
 }
 LAUNCHERS = {
     "mpich": "mpiexec.mpich",
-    "openmpi": "mpirun.openmpi --bind-to none --mca btl self,tcp",
+    "openmpi": "mpirun.openmpi --oversubscribe --bind-to none --mca btl self,tcp",
 }
 FIND_HOST = "pgrep -P $PPID -f 'shoal_agent.mpi.[h]ost'"
 
@@ -108,7 +108,7 @@ def test_a_rank_that_does_not_finalise_ends_the_step(mpi, library, task):
 def test_a_lone_shell_outlives_its_programs_and_may_use_the_launcher(mpi, library):
     launch = f"{LAUNCHERS[library]} -n 2 ./{library}"
     script = f"./{library} abort; echo $?; ./{library}; {launch}"
-    output = mpi.run(f"salloc -Q -n 2 -N 1 srun -n 1 sh -c '{script}'")
+    output = mpi.run(f"salloc -Q -n 2 -N 1 srun --overlap -n 1 sh -c '{script}'")
     assert output.splitlines() == ["7", "1 ranks: 0", "2 ranks: 0 0"]
 
 
