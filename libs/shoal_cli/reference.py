@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from shoal_config.keys import CLUSTER_KEYS, NODE_KEYS, PARTITION_KEYS
+from shoal_config.keys import CLUSTER_KEYS, GRES_KEYS, NODE_KEYS, PARTITION_KEYS
 from shoal_config.keys import Support as KeySupport
 from shoal_submit.catalogue import COMMANDS
 from shoal_submit.commands.scontrol.update import JOB_KEYS
@@ -47,7 +47,12 @@ def _options() -> Iterator[str]:
 def _keys() -> Iterator[str]:
     yield from ("# slurm.conf keys", "", _GENERATED, "")
     yield "[Configuration](configuration.md) says what each kind of support means."
-    tables = {"The cluster": CLUSTER_KEYS, "NodeName": NODE_KEYS, "PartitionName": PARTITION_KEYS}
+    tables = {
+        "The cluster": CLUSTER_KEYS,
+        "NodeName": NODE_KEYS,
+        "PartitionName": PARTITION_KEYS,
+        "gres.conf": GRES_KEYS,
+    }
     for title, table in tables.items():
         yield from ("", f"## {title}", "", _row("Support", "Keys"), _row("---", "---"))
         for support in KeySupport:

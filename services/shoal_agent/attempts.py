@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from shoal_agent import gpus, launches, spool
+from shoal_agent import cgroups, gpus, launches, spool
 from shoal_agent.supervisors import Supervisor, Supervisors
 from shoal_agent.wire import (
     Account,
@@ -227,6 +227,8 @@ class Attempts:
     def _on_lost(self, key: AttemptKey) -> None:
         if not (attempt := self.held.get(key)):
             return
+        if self._site.cgroup_root and key[3] == NO_STEP:
+            cgroups.remove(f"{self._site.cgroup_root}/{cgroups.job_name(key)}")
         if (record := spool.record_of(key)) and (record.progress.exit or record.progress.vacated):
             attempt.progress = record.progress
         if attempt.progress.ended_at or attempt.progress.vacated:

@@ -38,6 +38,11 @@ def adopt(setting: str) -> str:
         raise ValueError(f"cannot use the cgroup {folder}: {cause}") from None
 
 
+def job_name(key: Sequence[object]) -> str:
+    """From an attempt's key: the job, the attempt and the node."""
+    return "job-{}.{}.{}".format(*key)
+
+
 class Cgroup:
     """A limit that is zero or empty is no limit. Those of the cgroups above hold as well."""
 

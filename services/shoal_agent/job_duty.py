@@ -16,7 +16,7 @@ from resource import struct_rusage
 from msgspec import Struct
 
 from shoal_agent import spawn, spool, tracker
-from shoal_agent.cgroups import Cgroup
+from shoal_agent.cgroups import Cgroup, job_name
 from shoal_agent.duty import Duty, new_reactor
 from shoal_agent.link import Link
 from shoal_agent.meter import Tally
@@ -73,7 +73,7 @@ class JobDuty(Duty):
             if launch.cgroup_root:
                 self.cgroup = Cgroup(
                     launch.cgroup_root,
-                    "job-{}.{}.{}".format(*launch.key),
+                    job_name(launch.key),
                     memory_mb=launch.memory_mb,
                     cpus=launch.cpus,
                     hidden_devices=launch.hidden_devices,

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from nats.aio.msg import Msg
 
-from shoal_agent import cgroups, spool
+from shoal_agent import cgroups, gpus, spool
 from shoal_agent.attempts import Attempts
 from shoal_agent.launches import Site
 from shoal_agent.wire import Deliver, Measure, Publish, encode
@@ -43,6 +43,7 @@ async def serve(
         raise Fatal(f"another agent is using the spool {folder}") from None
     except ValueError as problem:
         raise Fatal(str(problem)) from None
+    gpus.host_gpu_files()  # NVML can be slow to start, so no job is left to wait for that.
     machine = os.uname()
     host = Host(
         boot_id=boot_id,

@@ -1,7 +1,7 @@
 """The configuration in the placement core's terms."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 
@@ -70,7 +70,7 @@ class Inventory:
         shares = []
         for part in slices:
             name = self.names[part.node]
-            gres = tuple(Gres(*kind, n) for kind, n in zip(self.kinds, part.gres, strict=True) if n)
+            gres = self._gres_of(part, self.groups[name]) if any(part.gres) else ()
             gpus = _free_gpus(self.groups[name], gres, held_on(name)) if gres else ()
             shares.append(
                 Share(name, part.tasks, part.cpus, part.memory_mb, part.shared, gres, gpus)
@@ -87,10 +87,11 @@ class Inventory:
             if name == gres.name and gres.model.lower() in ("", model.lower())
         )
 
-
-def _gpu_models(group: NodeGroup) -> Iterator[str]:
-    """The model at each of a node's GPU indexes."""
-    return (gres.model for gres in group.gres if gres.name == GPU for _ in range(gres.count))
+    def _gres_of(self, part: Slice, group: NodeGroup) -> tuple[Gres, ...]:
+        """In the node's own order, which is that of its GPU indexes."""
+        given = dict(zip(self.kinds, part.gres, strict=True))
+        kinds = dict.fromkeys((gres.name, gres.model) for gres in group.gres)
+        return tuple(Gres(*kind, given[kind]) for kind in kinds if given[kind])
 
 
 def _free_gpus(
@@ -99,7 +100,7 @@ def _free_gpus(
     taken = {index for share in neighbours for index in share.gpu_indexes}
     wanted = {gres.model: gres.count for gres in given if gres.name == GPU}
     chosen = []
-    for index, model in enumerate(_gpu_models(group)):
+    for index, model in enumerate(group.gpu_models):
         if index not in taken and wanted.get(model):
             wanted[model] -= 1
             chosen.append(index)

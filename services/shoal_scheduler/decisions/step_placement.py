@@ -35,6 +35,13 @@ def place_step(run: Run, spec: StepSpec) -> tuple[Share, ...] | None:
     if not (slices := place(load, requests, inventory.pool.everything)):
         return None
     shares = inventory.to_shares(slices, lambda _: ())
+    if asked.exclusive and asked.all_gres:  # All the nodes' CPUs, but only the GPUs it asked for.
+        exact = build_requests(inventory, Shape(_PARTITION, replace(asked, exclusive=False), size))
+        slices = place(load, exact, inventory.node_set(share.node for share in shares))
+        shares = tuple(
+            replace(share, cpus=run.occupied[share.node].cpus)
+            for share in inventory.to_shares(slices, lambda _: ())
+        )
     return tuple(_within_job(share, run.occupied[share.node], spec, held) for share in shares)
 
 
