@@ -28,7 +28,8 @@ class Output(_Message):
     tunnels: bytes = b""  # As `shoal_client.pack` makes them: a connection's id, and its bytes.
     exits: list[tuple[int, int]] = []  # A rank, and its exit code or minus its signal.
     abort_code: int = 0  # From an MPI rank that has ended the step.
-    outcome: JobState | None = None  # In a node's last message.
+    outcome: JobState | None = None  # In a node's last message,
+    rounds: int = 0  # with the number of gathers that it took part in.
 
 
 class Waiting(_Message):
@@ -74,4 +75,10 @@ class Gather(_Message):
     repeat: bool = False
 
 
-ToNodes = Ack | Input | Resize | Gather
+class Left(_Message):
+    """Some node has finished after so many gathers, so no later one can be completed."""
+
+    rounds: int
+
+
+ToNodes = Ack | Input | Resize | Gather | Left

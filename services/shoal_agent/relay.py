@@ -33,9 +33,9 @@ class Relay:
         self._given: list[bytes] = []
         self._gathering: dict[int, Gathered] = {}
         self._all_finished = self._repeating = False
-        self.on_input: Callable[[int, bytes], None] | None = (
-            None  # Set once the tasks have started.
-        )
+        # Set once the tasks have started.
+        self.on_input: Callable[[int, bytes], None] | None = None
+        self.on_deserted: Callable[[], None] = lambda: None
         self.on_resize: Callable[[int, int], None] = lambda *_: None
 
     @property
@@ -45,6 +45,10 @@ class Relay:
     @property
     def drained(self) -> bool:
         return not self._unwritten
+
+    @property
+    def rounds(self) -> int:
+        return len(self._given)
 
     @property
     def needed_by_others(self) -> bool:
@@ -99,6 +103,8 @@ class Relay:
                 self.greet()
             case s.Resize(rows, columns):
                 self.on_resize(rows, columns)
+            case s.Left(rounds) if any(number >= rounds for number in self._gathering):
+                self.on_deserted()
             case s.Gather(number, node, _, repeat) if node != self._node:
                 # Every node hears an answer, so one serves all who ask at about the same time.
                 if repeat and number < len(self._given) and time.monotonic() > self._quiet_until:

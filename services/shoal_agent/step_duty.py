@@ -34,6 +34,7 @@ from shoal_messages.usage import Exit, Usage, total, worst
 from shoal_syntax.layout import cpus_of_task
 
 _KILL_NOW = Control(None, stop=JobState.CANCELLED, at_once=True)
+_DESERTED = "the tasks on another node ended without joining the MPI program"
 _OUTCOMES: dict[Fault | None, JobState] = {
     None: JobState.COMPLETED,
     Fault.MEMORY: JobState.OUT_OF_MEMORY,
@@ -153,6 +154,7 @@ class StepDuty(Duty):
             name = f"{self.progress.job}.{self.progress.attempt}.{self.progress.step}"
             world = World(name, launch.nodes, launch.ranks, launch.node_index, account)
             self._wireup = Wireup(world, self.reactor, self._relay.gather, self._abort_for_mpi)
+            self._relay.on_deserted = partial(self._abort_for_mpi, 0, 1, _DESERTED)
         for local, task in enumerate(launch.tasks):
             self._start(
                 task, cpus_of_task(launch.spec.cpu_bind, given.cpus, local, len(launch.tasks))
@@ -164,9 +166,7 @@ class StepDuty(Duty):
         if self._display:
             task.variables[b"DISPLAY"] = self._display.name
         if self._wireup:
-            variables, pmi = self._wireup.prepare(task.rank)
-            task.variables |= variables
-            descriptors.append(pmi)
+            task.variables |= self._wireup.prepare(task.rank)
         hooks = spawn.TaskHooks(
             (rules.task_prolog, launch.spec.task_prolog),
             (launch.spec.task_epilog, rules.task_epilog),
@@ -187,6 +187,7 @@ class StepDuty(Duty):
                 self.wait_until(lambda: self._abandoned or not relay.full)
                 if tap.open:
                     tap.read(last=True)
+        self._output.rounds = relay.rounds
         self._output.outcome = _OUTCOMES.get(self.progress.fault, JobState.FAILED)
         self.flush()
         self.wait_until(lambda: self._abandoned or (relay.drained and not relay.needed_by_others))
@@ -256,7 +257,7 @@ class StepDuty(Duty):
         if self._wireup and self._wireup.task_ended(rank):
             self._abort_for_mpi(
                 rank,
-                status if status > 0 else 128 - status,
+                128 - status if status < 0 else status,
                 f"task {rank} ended without MPI_Finalize",
             )
         elif status and self._launch.spec.kill_on_bad_exit:

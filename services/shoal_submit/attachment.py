@@ -101,6 +101,8 @@ class Attachment:
     def _tick(self) -> None:
         self._ticks += 1
         self._outbox += self._pieces.values()  # In case a message was lost.
+        if self._held.rounds is not None:
+            self._outbox.append(s.Left(self._held.rounds))
         # A renewal also tells of a step that never started, so the first few come sooner.
         is_due = self._ticks.bit_count() == 1 or self._ticks % int(RENEW_S / _TICK_S) == 0
         if is_due and not self._renewing:
@@ -149,6 +151,7 @@ class Attachment:
         held.abort_code = held.abort_code or output.abort_code
         if output.outcome:
             held.outcomes[output.node] = output.outcome
+            held.rounds = output.rounds if held.rounds is None else min(held.rounds, output.rounds)
             if output.outcome is JobState.OUT_OF_MEMORY:
                 self._say(f"error: {name}: Out Of Memory", always=True)
             self._advance_input()

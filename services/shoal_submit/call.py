@@ -34,6 +34,7 @@ class Resume(msgspec.Struct, omit_defaults=True):
     layout: Layout | None = None
     received: dict[int, int] = {}  # Messages, from each node.
     outcomes: dict[int, JobState] = {}  # Of the nodes that have finished.
+    rounds: int | None = None  # The fewest gathers that any of those took part in.
     inputs: dict[int, int] = {}  # Pieces that all nodes have taken, in each lane.
     stdin_ended: bool = False
     interrupted: bool = False

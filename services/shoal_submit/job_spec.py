@@ -23,7 +23,9 @@ _MEMORY_KEYS = ("mem", "mem_per_cpu", "mem_per_gpu")
 _BAD_GRES = "Invalid generic resource (gres) specification"
 # What a job or a step sets for itself, and so must not pass on to a job that it submits.
 _SET_BY_A_JOB = re.compile(
-    rb"""SLURMD_\w+ | PMIX?_(RANK|SIZE|FD|JOBID|NAMESPACE|SERVER_\w+)
+    rb"""SLURMD_\w+ | PMI_(RANK|SIZE|FD|JOBID|PORT|ID)
+      | PMIX_( RANK | NAMESPACE | HOSTNAME | SERVER_\w+ | GDS_MODULE | SECURITY_MODE
+             | BFROP_BUFFER_TYPE | MCA_ptl_base_handshake_wait_time )
       | SLURM_( (ARRAY|JOB|STEP|SUBMIT|TOPOLOGY|SRUN|PTY|HET|MEM_PER|CPU_BIND|NTASKS|GPUS|TRES)
                 (_\w+)?
               | CLUSTER_NAME | CPUS_(ON_NODE|PER_GPU|PER_TASK) | DISTRIBUTION | EXPORT_ENV | GTIDS
@@ -32,6 +34,7 @@ _SET_BY_A_JOB = re.compile(
               | TASK_PID | TASKS_PER_NODE | THREADS_PER_CORE | UMASK )""",
     re.VERBOSE,
 )
+_MPI_SCRATCH = b"/shoal-mpi-"  # A step's own folder, which goes when the step does.
 _GPU_VARIABLES = (b"CUDA_VISIBLE_DEVICES", b"ROCR_VISIBLE_DEVICES")
 _EXPORT_ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
@@ -132,9 +135,12 @@ def spec_from(values: Values, **known: Any) -> JobSpec:
 def exported(environment: dict[bytes, bytes], which: str) -> tuple[dict[bytes, bytes], bool]:
     """The variables that --export passes on, and whether they go over a login environment."""
     slurm = {
-        name: value for name, value in environment.items() if name.startswith((b"SLURM", b"PMI"))
+        name: value
+        for name, value in environment.items()
+        if name.startswith((b"SLURM", b"PMI", b"OMPI_MCA"))
     }
     stale = {*filter(_SET_BY_A_JOB.fullmatch, slurm), *_GPU_VARIABLES}
+    stale |= {name for name, value in slurm.items() if _MPI_SCRATCH in value and b"MCA" in name}
     items = _EXPORT_ITEM.findall(which)
     words = {item.upper() for item in items}
     everything = "ALL" in words or not items

@@ -25,8 +25,7 @@ class Node:
             gather=lambda data, done: done([data]),
             abort=lambda rank, code, message: self.aborts.append(message),
         )
-        self.variables, descriptor = self.wireup.prepare(0)
-        os.close(descriptor)
+        self.variables = self.wireup.prepare(0)
 
     def call(self, words):
         host, port = self.variables[b"PMI_PORT"].decode().split(":")

@@ -120,6 +120,18 @@ def test_the_librarys_own_launcher_works_in_an_allocation(mpi, library):
     assert mpi.read("out") == "2 ranks: 0 1"
 
 
+@both_libraries
+def test_a_node_that_never_joins_ends_the_step(mpi, library):
+    done = mpi.attempt(f"srun -n 2 -N 2 sh -c '[ $PMI_RANK = 1 ] || ./{library}'")
+    assert done.returncode == 1
+    assert "without joining the MPI program" in done.stderr
+
+
+def test_a_steps_wire_up_is_not_passed_on(mpi):
+    inner = mpi.run("srun -n 2 -N 1 srun --overlap --mpi=none -n 1 env")
+    assert not [line for line in inner.splitlines() if "PMI" in line[:3] or "shoal-mpi" in line]
+
+
 def test_a_host_that_dies_ends_the_step(mpi):
     script = f"./openmpi wait & until [ -e waiting ]; do sleep 0.05; done; {FIND_HOST} > host; wait"
     with mpi.spawn('srun sh -c "$SCRIPT"', env={"SCRIPT": script}, text=True) as srun:

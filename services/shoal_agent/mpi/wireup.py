@@ -3,7 +3,6 @@
 Until a task calls there is only a port for each. The first byte tells which protocol it speaks.
 """
 
-import os
 import socket
 from functools import partial
 
@@ -26,14 +25,13 @@ class Wireup:
         self._programs: dict[int, Program] = {}
         self._unanswered: list[socket.socket] = []
 
-    def prepare(self, rank: int) -> tuple[dict[bytes, bytes], int]:
-        """Variables for a task, and its descriptor 3, which the caller closes after the fork."""
+    def prepare(self, rank: int) -> dict[bytes, bytes]:
+        """Opens a task's port, and returns the variables that lead to it."""
         world = self._world
         on_call, on_error = partial(self._admit, rank), partial(self._cannot_serve, rank)
         self._ports.append(port := Port(self._reactor, world.account.uid, on_call, on_error))
         variables = pmi1.variables(world, rank, port.address)
-        variables |= pmix.variables(world, rank, port.address, self._scratch)
-        return variables, os.open(os.devnull, os.O_RDONLY)
+        return variables | pmix.variables(world, rank, port.address, self._scratch)
 
     def task_ended(self, rank: int) -> bool:
         """Whether it left other ranks waiting, by initialising MPI and not finalising it."""

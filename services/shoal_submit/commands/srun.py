@@ -48,7 +48,7 @@ _OWN_STREAMS = {"-": "all", "/dev/stdin": "all", "/dev/stdout": "all", "/dev/std
 
 async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) -> int:
     if given.get("mpi") == "list":
-        call.print("MPI plugin types are...", "\tnone", "\tpmi2", "\tpmix")
+        call.print("MPI plugin types are...", "\tnone", "\tpmix")
         return 0
     if not operands:
         raise Failure("srun: fatal: No command given to execute.")
