@@ -25,7 +25,8 @@ READ_LINE = b"l"
 WRITE = b"w"  # PATH NUL CONTENT
 CHECKPOINT = b"c"  # PATIENCE NUL LAST WORDS NUL STATE: what a restarted service resumes from.
 # For srun and salloc.
-BUNDLE = b"b"  # Packed: a checkpoint as 0, output as 1 and 2, and tunnels' data as 3.
+BUNDLE = b"b"  # Packed: a checkpoint as 0, tasks' output as 1 and 2, tunnels as 3, messages as 4.
+REDIRECT = b"p"  # DESCRIPTOR NUL PATH. Answers 1 if that is no plain file, and it has opened it.
 WANT = b"n"  # LANE NUMBER: the piece of input to send next.
 RAW, DISPLAY = b"t", b"y"
 RUN, KILL = b"u", b"k"  # Packed: arguments, environment and folder; and a signal for that command.
@@ -77,6 +78,10 @@ def main(command: str, socket: str = "") -> None:
     """`socket` ties the command to one cluster, whatever the environment says."""
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    # A closed standard descriptor must not become the socket's.
+    while (spare := posix.open(b"/dev/null", posix.O_RDWR)) <= 2:
+        pass
+    posix.close(spare)
     kind = Conversation
     if command in ("salloc", "srun"):
         from shoal_client.session import Session as kind
@@ -230,12 +235,12 @@ class Conversation:
             self._patience_s, self._can_resume = int(patience), True
         else:
             try:
-                reply = frame(DATA, self._use_file(kind, payload))
+                reply = frame(DATA, self.use_file(kind, payload))
             except OSError as error:
                 reply = frame(FAILURE, str(error.strerror).encode())
             self.send(connection, reply)
 
-    def _use_file(self, kind: bytes, payload: bytes) -> bytes:
+    def use_file(self, kind: bytes, payload: bytes) -> bytes:
         first, _, rest = payload.partition(b"\0")
         if kind == READ_ONCE:
             if payload not in self._files:

@@ -18,6 +18,8 @@ _PIECE_BYTES = 256 << 10
 _ENDING = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT)
 _PASSED_ON = (*_ENDING, _signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
 _X11_PORT = 6000
+_STANDARD = {b"/dev/stdin": 0, b"/dev/stdout": 1, b"/dev/stderr": 2}
+_FILE_TYPE, _PLAIN_FILE = 0o170000, 0o100000
 
 
 class Session(Conversation):
@@ -26,6 +28,8 @@ class Session(Conversation):
         self._connection: _socket.socket | None = None
         self._outbox: list[bytes] = []
         self._sending = False
+        self._streams = {0: 0, 1: 1, 2: 2, 4: 2}  # Where input comes from, and each part goes.
+        self._opened: dict[bytes, int] = {}
         self._wanted: dict[int, int] = {}  # The number of the piece to read next, by lane.
         self._pieces: dict[int, tuple[int, bytes]] = {}
         self._tunnels: dict[int, _socket.socket] = {}
@@ -112,8 +116,9 @@ class Session(Conversation):
                 for key, each in self._tunnels.items()
                 if _TUNNELS in self._wanted
             }
-            in_background = _STDIN in self._wanted and _is_in_background()
-            stdin = [0] if _STDIN in self._wanted and not in_background else []
+            source = self._streams[0]
+            in_background = _STDIN in self._wanted and _is_in_background(source)
+            stdin = [source] if _STDIN in self._wanted and not in_background else []
             pause_s = (
                 0
                 if self._dead_tunnels and _TUNNELS in self._wanted
@@ -122,7 +127,7 @@ class Session(Conversation):
                 else None
             )
             ready = select.select([connection.fileno(), *stdin, *tunnels], [], [], pause_s)[0]
-            if 0 in ready:
+            if source in ready:
                 self._read_stdin()
             if _TUNNELS in self._wanted:
                 self._read_tunnels([tunnels[fd] for fd in ready if fd in tunnels])
@@ -132,7 +137,7 @@ class Session(Conversation):
 
     def _read_stdin(self) -> None:
         try:
-            self._offer(_STDIN, posix.read(0, _PIECE_BYTES))
+            self._offer(_STDIN, posix.read(self._streams[0], _PIECE_BYTES))
         except BlockingIOError:
             pass
         except OSError:
@@ -176,6 +181,17 @@ class Session(Conversation):
         else:
             super().obey(connection, kind, payload)
 
+    def use_file(self, kind: bytes, payload: bytes) -> bytes:
+        if kind != wire.REDIRECT:
+            return super().use_file(kind, payload)
+        number, _, path = payload.partition(b"\0")
+        if payload not in self._opened:
+            self._opened[payload] = _open_if_local(path, writing=number != b"0")
+        if self._opened[payload] < 0:
+            return b""
+        self._streams[int(number)] = self._opened[payload]
+        return b"1"
+
     def _unbundle(self, connection: _socket.socket, payload: bytes) -> None:
         """Output comes with its checkpoint, so that neither is ever had without the other."""
         for part, data in unpack(payload):
@@ -185,9 +201,8 @@ class Session(Conversation):
                 for key, piece in unpack(data):
                     self._write_tunnel(key, piece)
             else:
-                write_all(
-                    part, data.replace(b"\n", b"\r\n") if self._cooked and part == 2 else data
-                )
+                is_raw = self._cooked and part != 1
+                write_all(self._streams[part], data.replace(b"\n", b"\r\n") if is_raw else data)
         self._tell(wire.WRITTEN, b"")
 
     def _write_tunnel(self, key: int, data: bytes) -> None:
@@ -237,6 +252,7 @@ class Session(Conversation):
             import os
 
             try:
+                _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)  # Python ignores it.
                 os.chdir(folder[0])
                 os.execvpe(argv[0], argv, dict(entry.split(b"=", 1) for entry in variables))
             except OSError:
@@ -249,9 +265,21 @@ class Session(Conversation):
         self._on_child()
 
 
-def _is_in_background() -> bool:
+def _open_if_local(path: bytes, writing: bool) -> int:
+    """A pipe, a device or one of this process's descriptors, none of which a node could open."""
+    if path in _STANDARD:
+        return _STANDARD[path]
+    folder, _, name = path.rpartition(b"/")
+    if folder in (b"/dev/fd", b"/proc/self/fd") and name.isdigit():
+        return posix.dup(int(name))
+    if not posix.access(path, posix.F_OK) or posix.stat(path).st_mode & _FILE_TYPE == _PLAIN_FILE:
+        return -1
+    return posix.open(path, posix.O_WRONLY if writing else posix.O_RDONLY)
+
+
+def _is_in_background(terminal: int) -> bool:
     """Reading the terminal from there would stop this process."""
     try:
-        return posix.tcgetpgrp(0) != posix.getpgrp()
+        return posix.tcgetpgrp(terminal) != posix.getpgrp()
     except OSError:
         return False

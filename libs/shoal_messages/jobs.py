@@ -139,6 +139,7 @@ class Resources(Record, frozen=True, cache_hash=True):
     gpus_per_node: tuple[Gres, ...] = ()
     gpus_per_socket: Gres | None = None
     gpus_per_task: Gres | None = None
+    gpu_bind: str = ""
     cpus_per_gpu: int = 0
     licenses: tuple[Gres, ...] = ()
     constraint: str = ""

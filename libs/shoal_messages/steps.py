@@ -20,6 +20,11 @@ class Streams(Record, frozen=True):
     x11: bool = False
 
 
+def names_a_file(stream: str, tasks: int) -> bool:
+    """A number that is no task's does."""
+    return stream not in ("all", "none") and not (stream.isdecimal() and int(stream) < tasks)
+
+
 class StepSpec(Record, frozen=True):
     name: str
     channel: str  # Names the subjects that carry its input and output.

@@ -123,6 +123,7 @@ def of_step(job: Assignment, step: StepAssignment, ranks: list[list[int]]) -> Va
         "DISTRIBUTION": asked.distribution,
         "GPUS_ON_NODE": len(share.gpu_indexes) or None,
         "GTIDS": _listed(ranks[step.node_index]),
+        "JOB_GROUP": job.spec.user.group,
         "NNODES": len(ranks),
         "NODEID": step.node_index,
         "NPROCS": tasks,

@@ -4,10 +4,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from shoal_syntax.quantities import parse_choice
-from shoal_syntax.tasks import parse_array
+from shoal_syntax.quantities import parse_choice, parse_positive
+from shoal_syntax.tasks import TaskSet, parse_array
 
 _BINDINGS = ("none", "no", "cores", "threads", "sockets", "ldoms", "rank", "map_cpu", "mask_cpu")
+_GPU_BINDINGS = ("none", "closest", "single", "per_task", "map_gpu", "mask_gpu")
 _CHATTER = re.compile(r"(?:^|,)(?:q|quiet|v|verbose)(?=,|$)")
 
 
@@ -34,12 +35,16 @@ def parse_cpu_bind(text: str) -> str:
     kind = parse_choice(word, _BINDINGS)
     if not kind.endswith("_cpu"):
         return "none" if kind.startswith("no") else "" if kind in ("sockets", "ldoms") else "tasks"
+    return _masks(values, are_masks=kind == "mask_cpu")
+
+
+def _masks(values: str, are_masks: bool) -> str:
     masks = []
     for item in values.split(",")[:1024]:
         value, _, times = item.partition("*")
         if not re.fullmatch(r"(0x)?[0-9a-f]{1,256}\*[0-9]{0,3}", f"{value}*{times}"):
-            raise ValueError(f"{item!r} is not a CPU or a mask")
-        mask = int(value, 16) if kind == "mask_cpu" else 1 << min(int(value, 0), 4096)
+            raise ValueError(f"{item!r} is not a number or a mask")
+        mask = int(value, 16) if are_masks else 1 << min(int(value, 0), 4096)
         masks += [f"{mask:x}"] * int(times or 1)
     return f"masks:{','.join(masks[:1024])}"
 
@@ -53,6 +58,34 @@ def cpus_of_task(binding: str, cpus: Sequence[int], local: int, count: int) -> S
         masks = binding.removeprefix("masks:").split(",")
         return [cpu for cpu in cpus if int(masks[local % len(masks)], 16) >> cpu & 1] or cpus
     return cpus
+
+
+def parse_gpu_bind(text: str) -> str:
+    """`none`, `single:TASKS` for each GPU, `per_task:GPUS`, or `masks:` and one for each task."""
+    word, _, values = _CHATTER.sub("", text.lower()).lstrip(",").partition(":")
+    kind = parse_choice(word or "closest", _GPU_BINDINGS)
+    if kind.endswith("_gpu"):
+        return _masks(values, are_masks=kind == "mask_gpu")
+    if kind in ("single", "per_task"):
+        return f"{kind}:{parse_positive(values)}"
+    return "none" if kind == "none" else ""  # With no topology, all are as close.
+
+
+def gpus_of_task(binding: str, gpus: Sequence[int], local: int) -> Sequence[int]:
+    """Masks count among the step's GPUs on the node."""
+    kind, _, value = binding.partition(":")
+    if gpus and kind == "single":
+        return [gpus[local // int(value) % len(gpus)]]
+    if gpus and kind == "per_task":
+        return gpus[local * int(value) % len(gpus) :][: int(value)]
+    return [gpus[at] for at in cpus_of_task(binding, range(len(gpus)), local, 1)]
+
+
+def first_without_program(programs: list[tuple[str, list[str]]], tasks: int) -> int | None:
+    missing = TaskSet((range(tasks),))
+    for ranks, _ in programs:
+        missing -= missing if ranks == "*" else TaskSet.parse(ranks)
+    return next(iter(missing), None)
 
 
 def parse_programs(text: str) -> list[tuple[str, list[str]]]:

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import filterfalse
 from resource import struct_rusage
 
 from msgspec import Struct
@@ -264,4 +265,5 @@ class JobDuty(Duty):
         if self._script and scope is SignalScope.BATCH_SHELL:
             tracker.send([self._script.pid], number)
         elif self._script and scope is SignalScope.EVERYTHING:
-            self.send_all(number)
+            # srun would pass it on to tasks that have had it already.
+            tracker.send(filterfalse(tracker.is_srun, tracker.descendants(self.spared)), number)

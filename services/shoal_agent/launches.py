@@ -11,9 +11,10 @@ from shoal_messages import variables as slurm
 from shoal_messages.events import Checkpoint
 from shoal_messages.jobs import Payload
 from shoal_messages.orders import Assignment, StepAssignment
+from shoal_messages.steps import names_a_file
 from shoal_syntax import hostlist
 from shoal_syntax.filenames import InStep, fill_pattern
-from shoal_syntax.layout import ranks_by_node
+from shoal_syntax.layout import gpus_of_task, ranks_by_node
 from shoal_syntax.tasks import TaskSet
 from shoal_syntax.text import to_bytes
 
@@ -106,7 +107,7 @@ def step(job: Assignment, step: StepAssignment, given: Material, seen: Checkpoin
             rank,
             _argv(given.payload, rank),
             slurm.of_task(rank, local) | given.devices.variables(_gpus_of_task(job, step, local)),
-            _files(job, step, rank),
+            _files(job, step, rank, sum(counts)),
         )
         for local, rank in enumerate(ranks[step.node_index])
     ]
@@ -129,12 +130,13 @@ def step(job: Assignment, step: StepAssignment, given: Material, seen: Checkpoin
 
 def _gpus_of_task(job: Assignment, step: StepAssignment, local: int) -> Sequence[int]:
     indexes, asked = step.share.gpu_indexes, step.spec.resources
-    asked = asked if asked.all_gres or step.spec.external_launcher else job.spec.resources
-    if per_task := asked.gpus_per_task:
-        return indexes[local * per_task.count :][: per_task.count]
-    if asked.tasks_per_gpu and indexes:
-        return [indexes[local // asked.tasks_per_gpu % len(indexes)]]
-    return indexes
+    asked = asked if asked.all_gres else job.spec.resources
+    binding = step.spec.resources.gpu_bind or job.spec.resources.gpu_bind
+    if not binding and asked.gpus_per_task:
+        binding = f"per_task:{asked.gpus_per_task.count}"
+    elif not binding and asked.tasks_per_gpu:
+        binding = f"single:{asked.tasks_per_gpu}"
+    return indexes if step.spec.external_launcher else gpus_of_task(binding, indexes, local)
 
 
 def _argv(payload: Payload, rank: int) -> tuple[bytes, ...]:
@@ -145,19 +147,21 @@ def _argv(payload: Payload, rank: int) -> tuple[bytes, ...]:
             words = (
                 word.replace(b"%t", b"%d" % rank).replace(b"%o", b"%d" % offset) for word in argv
             )
-            return (*words, *(() if argv[1:] else payload.arguments))
+            return (*words, *payload.arguments)
     if payload.programs:
         raise LookupError(f"the --multi-prog file has no line for task {rank}")
     return payload.arguments
 
 
-def _files(job: Assignment, step: StepAssignment, rank: int) -> tuple[bytes | None, ...]:
+def _files(
+    job: Assignment, step: StepAssignment, rank: int, tasks: int
+) -> tuple[bytes | None, ...]:
     streams = step.spec.streams
 
     def destination(pattern: str) -> bytes | None:
         if pattern in ("all", str(rank)) and not streams.terminal:
             return None
-        if pattern in ("all", "none") or pattern.isdigit():
+        if not names_a_file(pattern, tasks):
             return _NOWHERE
         array, index = _place_in_array(job)
         name = fill_pattern(

@@ -21,6 +21,8 @@ class Lines:
     def cut(self, data: bytes) -> bytes:
         """What is ready to be passed on. No data means the end."""
         text = self._held + data
+        if self._label and not data and (text or self._mid_line):
+            text += b"\n"  # Or the next label would land in this line.
         end = text.rfind(b"\n") + 1
         if not (data and self._hold) or len(text) - end > _LONGEST_LINE:
             end = len(text)

@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import stat
 import struct
 import termios
+import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,6 +14,7 @@ from shoal_agent import spawn
 from shoal_agent.pipes import READ_BYTES, Feed, Lines, Tap
 from shoal_agent.reactor import Reactor
 from shoal_agent.wire import Account, LaunchStep, Task
+from shoal_messages.steps import names_a_file
 
 _ROOMY_PIPES = 8  # With up to so many tasks, each gets pipes large enough for bulk.
 _END_OF_TRANSMISSION = b"\x04"
@@ -42,8 +45,8 @@ class Stdio:
 
     @property
     def may_share_files(self) -> bool:
-        patterns = {self._streams.stdout, self._streams.stderr} - {"all", "none"}
-        return not self._streams.append and not all(map(str.isdigit, patterns))
+        outputs = self._streams.stdout, self._streams.stderr
+        return not self._streams.append and any(names_a_file(o, self._task_count) for o in outputs)
 
     def has_terminal(self, task: Task) -> bool:
         return self._streams.terminal is not None and task.rank == 0
@@ -71,6 +74,13 @@ class Stdio:
                 fcntl.fcntl(readable, fcntl.F_SETPIPE_SZ, READ_BYTES)
         return readable, writable
 
+    def _raw_terminal(self) -> tuple[int, int]:
+        """Passes bytes as a pipe does, but programs that write to it flush every line."""
+        outer, inner = os.openpty()
+        self._give(inner)
+        tty.setraw(inner)
+        return outer, inner
+
     def _give(self, descriptor: int) -> None:
         if os.geteuid() == 0:
             os.fchown(descriptor, self._account.uid, -1)
@@ -85,11 +95,12 @@ class Stdio:
     def _output(self, task: Task, descriptor: int) -> int:
         streams, path = self._streams, task.files[descriptor]
         sink: Callable[[bytes], object] = partial(self._emit, descriptor)
+        by_terminal = streams.unbuffered and descriptor == 1
         if path is not None:
-            if not streams.label:
+            if not (streams.label or by_terminal):
                 return os.dup(self._files[path])
             sink = partial(_write_or_drop, self._files[path])
-        readable, writable = self._pipe()
+        readable, writable = self._raw_terminal() if by_terminal else self._pipe()
         label = b"%*d: " % (len(str(self._task_count - 1)), task.rank) if streams.label else b""
         hold = self._task_count > 1 and not streams.unbuffered
         self.taps.append(Tap(self._reactor, readable, Lines(label, hold), sink))
@@ -99,6 +110,8 @@ class Stdio:
         # Not blocking, or a FIFO would hold up the supervisor.
         with _acting_as(self._account, self._launch.setting.umask):
             descriptor = spawn.open_file(path, flags | os.O_NONBLOCK)
+        if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            raise spawn.CannotStart(f"{os.fsdecode(path)} is a pipe; name one without a pattern")
         os.set_blocking(descriptor, True)
         return descriptor
 

@@ -33,7 +33,9 @@ from shoal_messages.streams import STDIN, TUNNELS, Output, subject
 from shoal_messages.usage import Exit, Usage, total, worst
 from shoal_syntax.layout import cpus_of_task
 
+_TERMINATE = Control(None, stop=JobState.CANCELLED)
 _KILL_NOW = Control(None, stop=JobState.CANCELLED, at_once=True)
+_STRAGGLERS_S = 2  # For a filter such as `>(gzip)` to finish what its task gave it.
 _DESERTED = "the tasks on another node ended without joining the MPI program"
 _OUTCOMES: dict[Fault | None, JobState] = {
     None: JobState.COMPLETED,
@@ -111,12 +113,17 @@ class StepDuty(Duty):
         if self._wireup:
             self._wireup.close()
             self._wireup = None
+        if not self._launch.spec.streams.terminal:
+            give_up = time.monotonic() + _STRAGGLERS_S
+            self.wait_until(lambda: not self.has_children or self.clock.ending, give_up)
         self.clock = Timekeeper(time.monotonic(), kill_wait_s=0, deaf=True)
         self.clock.end(time.monotonic())  # What the tasks left running ends with them.
         self.wait_until(lambda: not self.has_children)
 
         used = total(tally.usage(rank, self.progress.node) for rank, tally in self._tallies.items())
         ending = worst(Exit(max(status, 0), max(-status, 0)) for status in self._statuses.values())
+        if self.progress.fault is Fault.STOPPED and self._statuses and not ending.failed:
+            self.note(fault=None)  # Every task took the signal well.
         self.note(exit=Exit(ending.code, ending.signal, used))
         with suppress(OSError):
             self.save()
@@ -260,8 +267,9 @@ class StepDuty(Duty):
                 128 - status if status < 0 else status,
                 f"task {rank} ended without MPI_Finalize",
             )
-        elif status and self._launch.spec.kill_on_bad_exit:
-            self._abort(f"ending the step, because task {rank} failed")
+        elif status and self._launch.spec.kill_on_bad_exit and not self.clock.ending:
+            self.obey(Steer(_TERMINATE, f"ending the step, because task {rank} failed"))
+            self.link.report(self.progress)
 
     def _trees(self, family: tracker.Family) -> dict[int, list[int]]:
         """Each task's processes. Orphans count as the first task's."""

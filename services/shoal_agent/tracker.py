@@ -52,6 +52,12 @@ def stat_fields(pid: int) -> list[bytes]:
         return file.read(1024).rpartition(b")")[2].split()
 
 
+def is_srun(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/comm", "rb") as name:
+        return name.read() == b"srun\n"
+    return False
+
+
 def below(children: Family, root: int, sparing: Collection[int] = ()) -> list[int]:
     """Parents first, leaving out the trees of the processes in `sparing`."""
     found = [root]

@@ -23,6 +23,7 @@ from shoal_syntax.tasks import TaskSet
 
 _TICK_S = 0.5
 _SECOND_INTERRUPT_S = 1
+_FAREWELL_PAUSES_S = (2, 8)
 _decode = msgspec.msgpack.Decoder(s.FromNode).decode
 
 
@@ -66,6 +67,13 @@ class Attachment:
         finally:
             ticker.cancel()
         await self._cluster.tell_nodes(s.Ack(last=True))
+        self._cluster.afterwards(self._repeat_farewell())
+
+    async def _repeat_farewell(self) -> None:
+        """A node whose agent was away would otherwise wait until the lease ran out."""
+        for pause_s in _FAREWELL_PAUSES_S:
+            await asyncio.sleep(pause_s)
+            await self._cluster.tell_nodes(s.Ack(last=True))
 
     async def _tick_for_ever(self) -> None:
         while True:
@@ -158,7 +166,7 @@ class Attachment:
 
     def _say(self, *messages: str, always: bool = False) -> None:
         if always or "quiet" not in self._values:
-            self._parts += ((2, f"srun: {message}\n".encode()) for message in messages)
+            self._parts += ((4, f"srun: {message}\n".encode()) for message in messages)
 
     def _want(self, lane: int) -> None:
         self._call.send(wire.WANT, b"%d %d" % (lane, self._held.inputs.get(lane, 0)))

@@ -146,6 +146,10 @@ class Call:
         size, _, data = reply.partition(b"\0")
         return int(size), data
 
+    async def redirect(self, descriptor: int, path: str) -> bool:
+        """Whether the client has taken this name as its own end of one of the tasks' streams."""
+        return bool(await self._ask(client.REDIRECT, b"%d\0%s" % (descriptor, to_bytes(path))))
+
     async def read_line(self) -> str:
         return from_bytes(await self._ask(client.READ_LINE, b""))
 

@@ -10,6 +10,7 @@ from shoal_submit.options import CLUSTERS, HELP_WITH_H, Option, harmless, refuse
 from shoal_syntax import hostlist
 from shoal_syntax.durations import parse_limit
 from shoal_syntax.gres import Gres, parse_gpus, parse_gres
+from shoal_syntax.layout import parse_gpu_bind
 from shoal_syntax.quantities import (
     parse_choice,
     parse_list,
@@ -385,9 +386,21 @@ JOB_OPTIONS = (
     Option("--ignore-pbs", "pass over #PBS and #BSUB lines", env="SBATCH_IGNORE_PBS"),
     HELP_WITH_H,
     harmless("--acctg-freq=LIST", "usage is not sampled", "SBATCH_ACCTG_FREQ"),
+    Option(
+        "--gpu-bind=KIND",
+        "each task's GPUs: `single:N`, `per_task:N`, `map_gpu:LIST`, `mask_gpu:LIST` or `none`",
+        parse_gpu_bind,
+        env="SBATCH_GPU_BIND",
+    ),
+    Option(
+        "--tres-bind=gres/gpu:KIND",
+        "the same",
+        lambda text: parse_gpu_bind(text.removeprefix("gres/").removeprefix("gpu:")),
+        to="gpu_bind",
+        env="SBATCH_TRES_BIND",
+    ),
     harmless("--consolidate-segments", _NO_TOPOLOGY),
     harmless("--delay-boot=MINUTES", "nodes are never rebooted for a job", "SBATCH_DELAY_BOOT"),
-    harmless("--gpu-bind=KIND", _NO_BINDING, "SBATCH_GPU_BIND"),
     harmless("--gres-flags=FLAGS", _NO_BINDING, "SBATCH_GRES_FLAGS"),
     harmless("--mem-bind=KIND", _NO_BINDING, "SBATCH_MEM_BIND"),
     harmless("--network=KIND", "there is no switch plugin to read it", "SBATCH_NETWORK"),
@@ -397,7 +410,6 @@ JOB_OPTIONS = (
     harmless("--spread-segments", _NO_TOPOLOGY),
     harmless("--stepmgr", "there is no step manager to move"),
     harmless("--switches=N", _NO_TOPOLOGY),
-    harmless("--tres-bind=LIST", _NO_BINDING, "SBATCH_TRES_BIND"),
     harmless("-v --verbose", "there is nothing more to show", "SBATCH_DEBUG"),
     harmless(
         "--wait-all-nodes=0|1", "the script always waits for every node", "SBATCH_WAIT_ALL_NODES"

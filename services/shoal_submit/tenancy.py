@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
@@ -30,6 +31,7 @@ class Tenancy:
     def __init__(self, call: Call, cluster: Cluster, failed: str, quiet: bool) -> None:
         """`failed` starts the error for an allocation that is refused."""
         self._call, self._cluster, self._failed, self._quiet = call, cluster, failed, quiet
+        self._asking: asyncio.Task[Answer] | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -43,6 +45,9 @@ class Tenancy:
 
     async def _give_back(self, cut_short: bool) -> None:
         held, cluster = self._call.resume, self._cluster
+        if self._asking:
+            with suppress(Failure, Unreachable):
+                await self._asking
         if cut_short and held.layout:
             await cluster.insist(
                 r.StopStep(held.job, held.layout.step, at_once=True, abandoned=True)
@@ -51,6 +56,20 @@ class Tenancy:
             await cluster.insist(r.Relinquish(held.job, Exit(), JobState.CANCELLED))
         if held.payload:
             await cluster.discard(PayloadRef(held.payload, self._call.id))
+
+    async def acquire(self, request: Awaitable[Answer]) -> Answer:
+        """What is granted is noted even if the client has gone by then, to be given back."""
+        held = self._call.resume
+
+        async def note() -> Answer:
+            answer = await request
+            if not (held.job or answer.refusals):
+                held.job, held.owns_job = answer.job, True
+            held.layout = answer.layout
+            return answer
+
+        self._asking = asyncio.create_task(note())
+        return await asyncio.shield(self._asking)
 
     def say(self, *messages: str) -> None:
         """Progress that --quiet leaves out."""
@@ -66,10 +85,9 @@ class Tenancy:
     async def allocate(self, spec: JobSpec, hold: bool) -> None:
         held = self._call.resume
         if not held.job:
-            answer = await self._cluster.ask(r.Submit(spec, hold=hold))
+            answer = await self.acquire(self._cluster.ask(r.Submit(spec, hold=hold)))
             if answer.refusals:
                 raise self.refused(answer.refusals[0])
-            held.job, held.owns_job = answer.job, True
             self._call.checkpoint(PATIENCE_S)
 
     def say_queued(self, *first: str) -> None:

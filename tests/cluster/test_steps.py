@@ -113,9 +113,24 @@ def test_a_cancelled_jobs_tasks_get_their_grace_and_its_signals_reach_steps_only
     assert lab.read("seen").split() == ["up", "usr2", "term", "saved"]
 
 
+def test_a_task_that_takes_term_well_completes_and_a_cancelled_step_is_killed(lab):
+    script = "trap 'exit 0' TERM; echo $SLURM_JOB_ID; sleep 300 & wait"
+    for suffix, status in ("", 0), (".0", 137):
+        with lab.spawn('exec srun bash -c "$SCRIPT"', env={"SCRIPT": script}, text=True) as srun:
+            lab.run(f"scancel {srun.stdout.readline().strip()}{suffix}")
+            srun.communicate()
+        assert srun.returncode == status
+
+
+def test_an_srun_that_is_killed_at_any_moment_leaves_nothing(lab):
+    for milliseconds in range(4, 40, 2):
+        lab.attempt(f"timeout -s KILL {milliseconds / 1000} srun sleep 300")
+    eventually(lambda: not lab.run("squeue -h"))
+
+
 def test_kill_on_bad_exit_ends_every_node(lab):
     done = lab.attempt("srun -K -N2 sh -c '[ $SLURM_PROCID = 0 ] && exit 3; sleep 300'")
-    assert done.returncode == 137
+    assert done.returncode == 143
     assert "task 0: Exited with exit code 3" in done.stderr
 
 
@@ -132,6 +147,24 @@ def test_kill_on_bad_exit_ends_every_node(lab):
         ("echo old > o; srun -N2 -l -o o echo new; sort o", "0: new 1: new"),
         ("srun -N2 -o 'o%n.%s' echo x; ls", "o0.0 o1.0"),
         ("srun sh -c 'echo x > /dev/stdout'", "x"),
+        ("srun -N2 --exclusive -c4 echo x; salloc -Q --mincpus=4 srun -c2 echo y", "x x x x y y"),
+        ("salloc -Q -n2 -C ib srun -C ib --ntasks-per-socket=1 --sockets-per-node=2 echo x", "x x"),
+        ("salloc -Q -N2 --ntasks-per-node=2 srun -w n02 echo x", "x x x x"),
+        ("salloc -Q -N2 srun -w n02 printenv SLURMD_NODENAME", "n02"),
+        ("srun echo lost >&-; srun cat <&-; srun echo x 2>&-", "x"),
+        ("bash -c 'srun -i <(echo in) -o >(tr a-z A-Z) cat' | cat", "IN"),
+        ("mkfifo f; echo in > f & srun -i f cat", "in"),
+        ("srun -o /dev/stderr echo x 2> e; sed s/x/y/ e", "y"),
+        ("srun -n2 -o 9 echo x; cat 9", "x x"),
+        ("srun -n2 -l printf x | sort", "0: x 1: x"),
+        ("srun -u sh -c '[ -t 1 ] && printf \"a\\\\n\"' | od -An -c", "a \\n"),
+        ("echo '* echo a' > p; srun --multi-prog p b", "a b"),
+        ("echo '0 true' > p; srun -n2 --multi-prog p 2>&1 | grep -o 'task id 1'", "task id 1"),
+        ("srun bash -c 'exec > >(sleep 0.2; cat); echo last'", "last"),
+        (
+            "srun -pialab -n2 -N1 -G2 --gpu-bind=single:1 -l printenv CUDA_VISIBLE_DEVICES | sort",
+            "0: 0 1: 1",
+        ),
         ("A=1 B=2 srun --export=A sh -c 'echo $A$B'", "1"),
         ("salloc -Q -N2 -n4 srun -r1 -n1 printenv SLURMD_NODENAME", "n02"),
         ("salloc -Q -n2 srun -O -n5 echo x", "x x x x x"),

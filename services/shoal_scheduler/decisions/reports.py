@@ -90,7 +90,7 @@ def _hear_of_step(books: Books, job: Job, step: Step | None, news: Progress) -> 
     if not step or news.node not in step.occupied:
         return
     if (news.aborts or news.fault) and not step.stopping and len(step.running) > 1:
-        at_once = news.fault not in (Fault.TIME_LIMIT, Fault.STOPPED)
+        at_once = news.aborts or news.fault not in (Fault.TIME_LIMIT, Fault.STOPPED)
         books.emit(e.StepStopping(job.id, step.id, at_once), job)
     if news.node in step.running and (news.exit or news.vacated):
         outcome, _ = outcome_of(Fault.LAUNCH if news.fault is Fault.NODE else news.fault, news.exit)

@@ -1,5 +1,7 @@
 """Where in its job's allocation a step runs. The core sees the allocation as a small cluster."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from shoal_config.model import Config, NodeGroup, Partition, Per
@@ -14,13 +16,32 @@ from shoal_syntax import hostlist
 from shoal_syntax.gres import GPU
 
 _PARTITION = "job"
+# These chose the job's nodes. What a step sees of a node is only so many CPUs.
+_ABOUT_HARDWARE = dict.fromkeys(
+    (
+        "sockets_per_node",
+        "cores_per_socket",
+        "threads_per_core",
+        "tasks_per_socket",
+        "tasks_per_core",
+        "tmp_disk_mb",
+    ),
+    0,
+)
+
+Groups = Mapping[str, NodeGroup]  # The cluster's, by node.
 
 
-def place_step(run: Run, spec: StepSpec) -> tuple[Share, ...] | None:
+def place_step(run: Run, spec: StepSpec, groups: Groups) -> tuple[Share, ...] | None:
     """None if other steps are in the way. Raises Refused if it could never fit."""
     if spec.whole_job:
+        job = run.spec.resources
+        if _fills_with_tasks(job):
+            return tuple(_filled(share, job.cpus_per_task, groups) for share in run.shares)
         return run.shares
-    asked, inventory = _with_defaults(run, spec), _as_cluster(run)
+    asked, inventory = _with_defaults(run, spec), _as_cluster(run, groups)
+    if _fills_with_tasks(asked):
+        asked = replace(asked, tasks=_tasks_to_fill(run, asked, groups))
     size = Sizing(
         memory=asked.memory,
         cpus_per_task=asked.cpus_per_task or 1,
@@ -63,11 +84,13 @@ def _with_defaults(run: Run, spec: StepSpec) -> Resources:
     tasks = asked.tasks
     if inherits_counts and (job.tasks or job.tasks_per_gpu) and not (per_node and asked.min_nodes):
         tasks = sum(share.tasks for share in run.shares)
-    most = min(asked.max_nodes or len(named) or total - len(excluded), total)
-    nodes = max(min(most, tasks or most), 1)
     inherits_cpus = not (asked.cpus_per_gpu or spec.external_launcher)
     cpus_per_task = asked.cpus_per_task or (job.cpus_per_task if inherits_cpus else 0)
     overcommit = asked.overcommit or job.overcommit or spec.external_launcher
+    room = sum(per_node or run.occupied[name].cpus // (cpus_per_task or 1) for name in named)
+    enough = len(named) if overcommit or room >= tasks else 0
+    most = min(asked.max_nodes or enough or total - len(excluded), total)
+    nodes = max(min(most, tasks or most), 1)
     return replace(
         asked,
         min_nodes=min(asked.min_nodes or (1 if tasks else nodes), nodes),
@@ -81,19 +104,47 @@ def _with_defaults(run: Run, spec: StepSpec) -> Resources:
         exclusive=not (spec.exact or cpus_per_task or asked.cpus_per_gpu or overcommit),
         overcommit=overcommit,
         spread=True,
+        **_ABOUT_HARDWARE,
     )
+
+
+def _fills_with_tasks(asked: Resources) -> bool:
+    """With -c and no count of tasks, there are as many as the CPUs hold."""
+    counted = asked.tasks or asked.tasks_per_node or asked.tasks_per_gpu or asked.gpus_per_task
+    return bool(asked.cpus_per_task) and not (counted or asked.overcommit)
+
+
+def _filled(share: Share, cpus_per_task: int, groups: Groups) -> Share:
+    """The threads that only round one task up to a whole core earn no second task."""
+    core = groups[share.node].cpus_per_core if share.node in groups else 1
+    is_rounding = share.cpus - cpus_per_task < core
+    return replace(share, tasks=1 if is_rounding else share.cpus // cpus_per_task)
+
+
+def _tasks_to_fill(run: Run, asked: Resources, groups: Groups) -> int:
+    named, excluded = set(hostlist.expand(asked.nodelist)), set(hostlist.expand(asked.exclude))
+    usable = [share for share in run.shares if share.node not in excluded]
+    usable.sort(key=lambda share: share.node not in named)
+    chosen = usable[: asked.max_nodes]
+    return sum(_filled(share, asked.cpus_per_task, groups).tasks for share in chosen)
 
 
 def _inherits_gpus(spec: StepSpec) -> bool:
     return not (spec.resources.all_gres or spec.resources.no_gres or spec.external_launcher)
 
 
-def _as_cluster(run: Run) -> Inventory:
-    groups = tuple(
-        NodeGroup(share.node, share.cpus, memory_mb=share.memory_mb or 2**40, gres=share.gres)
+def _as_cluster(run: Run, groups: Groups) -> Inventory:
+    nodes = tuple(
+        NodeGroup(
+            share.node,
+            share.cpus,
+            memory_mb=share.memory_mb or 2**40,
+            gres=share.gres,
+            features=groups[share.node].features if share.node in groups else (),
+        )
         for share in run.shares
     )
-    return Inventory(Config(groups, (Partition(_PARTITION, run.nodelist),)))
+    return Inventory(Config(nodes, (Partition(_PARTITION, run.nodelist),)))
 
 
 def _held_by_steps(run: Run, spec: StepSpec) -> list[Share]:

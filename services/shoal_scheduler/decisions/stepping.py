@@ -34,7 +34,7 @@ def start(books: Books, caller: r.Caller, action: r.StartStep) -> Answer:
         raise Refused(Error.PENDING)
     if run.steps_started >= MAX_STEPS:
         raise Refused(Error.STEP_LIMIT, f"a job may have {MAX_STEPS:,} steps")
-    if not (shares := job.ready and place_step(run, action.spec)):
+    if not (shares := job.ready and place_step(run, action.spec, books.inventory.groups)):
         return Answer(job.id, busy=run.steps_ended if job.ready else -1)
     step = run.steps_started
     books.emit(e.StepStarted(job.id, step, action.spec, shares), job)

@@ -64,7 +64,7 @@ async def _on_step(call: Call, cluster: Cluster, ref: JobRef, number: int | None
     ):
         if ref.step.isdigit() and len(ref.step) < 10:
             step = int(ref.step)
-            stop = StopStep(job.id, step, at_once=number == SIGKILL)
+            stop = StopStep(job.id, step, at_once=True)
             answer = await cluster.ask(
                 SignalStep(job.id, step, number) if number and number != SIGKILL else stop
             )

@@ -22,7 +22,7 @@ from shoal_submit.failures import Failure, error
 from shoal_submit.options import Command, Values
 from shoal_submit.step_options import SRUN_OPTIONS
 from shoal_submit.tenancy import PATIENCE_S, Tenancy
-from shoal_syntax.layout import parse_programs
+from shoal_syntax.layout import first_without_program, parse_programs
 from shoal_syntax.quantities import parse_positive
 from shoal_syntax.text import from_bytes, to_bytes
 
@@ -43,7 +43,7 @@ _DESCRIBE_THE_JOB = [
     "SLURM_DISTRIBUTION",
     "SLURM_EXCLUSIVE",
 ]
-_OWN_STREAMS = {"-": "all", "/dev/stdin": "all", "/dev/stdout": "all", "/dev/stderr": "all"}
+_STREAM_WORDS = {"all": "all", "-": "all", "none": "none", "/dev/null": "none"}
 
 
 async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) -> int:
@@ -65,7 +65,8 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
                 raise tenancy.refused(answer.refusals[0])
             gathering.print_forecast(call, answer)
             return 0
-        held, step = call.resume, _step_spec(call, values, spec, whole_job=not job)
+        held, streams = call.resume, await _streams(call, values, spec.workdir)
+        step = _step_spec(call, values, spec, streams, whole_job=not job)
         async with cluster.hearing_nodes():
             payload = await _payload(call, values, operands)
             if job:
@@ -111,22 +112,33 @@ def _values(call: Call, given: Values, job: int) -> Values:
     return job_spec.merged([ambient, given])
 
 
-def _step_spec(call: Call, values: Values, job: JobSpec, whole_job: bool) -> StepSpec:
-    def stream(key: str, default: str) -> str:
-        text: str = values.get(key, default)
-        return text.lower() if text.lower() in ("all", "none") else _OWN_STREAMS.get(text, text)
+async def _streams(call: Call, values: Values, workdir: str) -> Streams:
+    async def route(descriptor: int, name: str) -> str:
+        if word := _STREAM_WORDS.get(name.lower()):
+            return word
+        if name.isdigit() or "%" in name:
+            return name
+        try:
+            return "all" if await call.redirect(descriptor, posixpath.join(workdir, name)) else name
+        except OSError as problem:
+            raise error(f"Could not open {name}: {problem}") from None
 
-    stdout = stream("stdout", "all")
-    streams = Streams(
-        stdin=stream("stdin", "all"),
-        stdout=stdout,
-        stderr=stream("stderr", stdout),
+    stdout: str = values.get("stdout", "all")
+    return Streams(
+        stdin=await route(0, values.get("stdin", "all")),
+        stdout=await route(1, stdout),
+        stderr=await route(2, values.get("stderr", stdout)),
         append=values.get("append", False),
         label="label" in values,
         unbuffered="unbuffered" in values,
         terminal=call.terminal_size if "pty" in values else None,
         x11="x11" in values,
     )
+
+
+def _step_spec(
+    call: Call, values: Values, job: JobSpec, streams: Streams, whole_job: bool
+) -> StepSpec:
     return StepSpec(
         name=job.name,
         channel=call.id,
@@ -156,8 +168,8 @@ async def _payload(call: Call, values: Values, operands: list[str]) -> Payload:
             programs = parse_programs(from_bytes(await gathering.read(call, operands[0], 1 << 20)))
         except ValueError as problem:
             raise error(f"Invalid --multi-prog file {operands[0]}", hint=str(problem)) from None
-        if not programs:
-            raise error(f"Invalid --multi-prog file {operands[0]}", hint="it names no program")
+        if (rank := first_without_program(programs, values.get("tasks", 1))) is not None:
+            raise error(f"Configuration file {operands[0]} invalid, no record for task id {rank}")
     payload = await gathering.payload(call, values, b"", operands[bool(programs) :])
     return replace(
         payload,
@@ -193,7 +205,9 @@ async def _start(
     prefix = f"Unable to create step for job {held.job}: "
     call.checkpoint(PATIENCE_S)
     while not (
-        answer := await cluster.insist(StartStep(held.job, step), "step", patient=held.owns_job)
+        answer := await tenancy.acquire(
+            cluster.insist(StartStep(held.job, step), "step", patient=held.owns_job)
+        )
     ).layout:
         if answer.refusals:
             raise _not_started(answer.refusals[0], held.job, held.owns_job)
@@ -209,7 +223,6 @@ async def _start(
             question,
             min(filter(None, (limit, give_up if answer.busy != -1 else None)), default=None),
         )
-    held.layout = answer.layout
     if held.queued and not held.owns_job:
         held.queued = False
         tenancy.say(f"Step created for StepId={held.job}.{answer.layout.step}")
