@@ -3,10 +3,6 @@
 
 #include "internal.h"
 
-typedef struct {
-    uint64_t cpus, memory_mb, gpus;
-} amounts;
-
 /* A node as a request sees it: idle, or under some load. */
 typedef struct {
     const place_request *request;
@@ -46,22 +42,26 @@ static uint64_t cpus_left(const place_request *request, const place_node *node, 
     return MIN(unowned, minus(slots, use.shared_cpus));
 }
 
-static vacancy vacancy_of(const place_load *load, const place_request *request, uint32_t index,
-                          bool as_if_idle) {
-    const place_pool *pool = load->pool;
-    size_t row = (size_t)index * pool->gres_kinds;
-    node_use use = as_if_idle ? (node_use){0} : load->use[index];
+static inline vacancy vacancy_beside(const place_pool *pool, const place_request *request,
+                                     uint32_t index, node_use use, const uint64_t *gres_used) {
     vacancy room = {
         .request = request,
         .node = &pool->nodes[index],
         .gres_kinds = pool->gres_kinds,
-        .gres = &pool->gres[row],
-        .gres_used = as_if_idle ? NULL : &load->gres[row],
+        .gres = &pool->gres[(size_t)index * pool->gres_kinds],
+        .gres_used = gres_used,
     };
     room.left.cpus = cpus_left(request, room.node, use);
     room.left.memory_mb = minus(room.node->memory_mb, use.memory_mb);
     room.left.gpus = gres_left(&room, request->gpu_kinds);
     return room;
+}
+
+static vacancy vacancy_of(const place_load *load, const place_request *request, uint32_t index,
+                          bool as_if_idle) {
+    if (as_if_idle) return vacancy_beside(load->pool, request, index, (node_use){0}, NULL);
+    const uint64_t *gres_used = &load->gres[(size_t)index * load->pool->gres_kinds];
+    return vacancy_beside(load->pool, request, index, load->use[index], gres_used);
 }
 
 static uint64_t memory_for(const vacancy *room, uint64_t cpus, uint64_t gpus) {
@@ -96,11 +96,9 @@ static amounts price(const vacancy *room, uint64_t tasks, uint64_t gpus) {
                      .gpus = gpus};
 }
 
-static place_verdict shortage(const vacancy *room, uint32_t tasks, uint32_t gpus) {
+static inline place_verdict cannot_pay(const vacancy *room, amounts cost) {
     const place_request *request = room->request;
-    uint64_t task_limit = (uint64_t)request->max_tasks_per_socket * room->node->sockets;
-    amounts cost = price(room, tasks, gpus);
-    if (cost.cpus > room->left.cpus || (task_limit && tasks > task_limit)) return PLACE_LACKS_CPUS;
+    if (cost.cpus > room->left.cpus) return PLACE_LACKS_CPUS;
     if (cost.memory_mb > room->left.memory_mb) return PLACE_LACKS_MEMORY;
     if (cost.gpus > room->left.gpus) return PLACE_LACKS_GRES;
     for (uint32_t i = 0; i < request->gres_count; i++)
@@ -109,11 +107,28 @@ static place_verdict shortage(const vacancy *room, uint32_t tasks, uint32_t gpus
     return PLACE_USABLE;
 }
 
+static place_verdict shortage(const vacancy *room, uint32_t tasks, uint32_t gpus) {
+    uint64_t task_limit = (uint64_t)room->request->max_tasks_per_socket * room->node->sockets;
+    if (task_limit && tasks > task_limit) return PLACE_LACKS_CPUS;
+    return cannot_pay(room, price(room, tasks, gpus));
+}
+
 static uint32_t least_tasks(const place_request *request) {
     return request->tasks ? 1 : MAX(request->tasks_per_node, 1);
 }
 
 static uint32_t least_gpus(const place_request *request) { return request->gpus ? 1 : 0; }
+
+amounts fit_least(const place_pool *pool, const place_request *request, uint32_t node) {
+    vacancy idle = vacancy_beside(pool, request, node, (node_use){0}, NULL);
+    return price(&idle, least_tasks(request), least_gpus(request));
+}
+
+bool fit_beside(const place_pool *pool, const place_request *request, uint32_t node, amounts least,
+                node_use use, const uint64_t *gres_used) {
+    vacancy room = vacancy_beside(pool, request, node, use, gres_used);
+    return cannot_pay(&room, least) == PLACE_USABLE;
+}
 
 place_verdict fit_judge(const place_load *load, const place_request *request,
                         place_node_set available, uint32_t node) {

@@ -45,12 +45,62 @@ struct place_load {
     uint64_t *open; /* Nodes with a CPU that no job owns: lets a search skip 64 full nodes at once. */
 };
 
+typedef struct {
+    uint64_t cpus, memory_mb, gpus;
+} amounts;
+
+/* A node's use over time: rows of a time, a node_use and a count for each kind of resource. Each
+ * row holds until the next; the first is at time 0, and neighbours always differ. */
+enum { ROW_TIME, ROW_OWN_CPUS, ROW_SHARED_CPUS, ROW_MEMORY, ROW_GRES };
+
+typedef struct {
+    uint64_t *rows;
+    uint32_t count, capacity;
+    uint64_t epoch; /* The line is its plan's own only while this is the plan's epoch. */
+} timeline;
+
+/* A node that a job might be planned on. */
+typedef struct {
+    uint32_t node;
+    uint64_t since; /* Its least share fits from here until the job would end, if started at... */
+    uint64_t start; /* ...this, the earliest such time that has not been ruled out. */
+    amounts least;
+} prospect;
+
+struct place_plan {
+    place_pool *pool;
+    const place_plan *base;
+    timeline *lines;
+    uint32_t line_count, stride;
+    uint64_t epoch, work;
+    /* Working space. */
+    place_load *window;
+    uint64_t *chosen_from, *times;
+    prospect *prospects;
+};
+
+static inline const timeline *line_of(const place_plan *plan, uint32_t index) {
+    bool follows = plan->base && plan->lines[index].epoch != plan->epoch;
+    return follows ? &plan->base->lines[index] : &plan->lines[index];
+}
+
+/* The row in force at `time`. */
+uint32_t row_at(const timeline *line, uint32_t stride, uint64_t time);
+
+bool plan_book(place_plan *plan, const place_share *share, const uint64_t *gres, uint64_t from,
+               uint64_t until, uint64_t sign);
+
 static inline bool set_has(place_node_set set, uint32_t node) {
     return set[node / 64] >> node % 64 & 1;
 }
 
 place_verdict fit_judge(const place_load *load, const place_request *request,
                         place_node_set available, uint32_t node);
+
+/* The least that the request takes of a node, and whether that fits beside `use`. */
+amounts fit_least(const place_pool *pool, const place_request *request, uint32_t node);
+bool fit_beside(const place_pool *pool, const place_request *request, uint32_t node, amounts least,
+                node_use use, const uint64_t *gres_used);
 
 /* The most that a usable node can give towards the request. */
 node_offer fit_offer(const place_load *load, const place_request *request, uint32_t node);

@@ -120,3 +120,66 @@ uint32_t place_find(const place_load *load, const place_request *request, place_
 /* Writes a place_verdict for every node, by the test that place_find applies. */
 void place_explain(const place_load *load, const place_request *request, place_node_set available,
                    uint8_t *verdicts_out);
+
+/* ---- Planning: the same question, over time. Times are whole seconds. ---- */
+
+/* What is in use on each node, and of each cluster-wide stock such as a licence, at every time. */
+typedef struct place_plan place_plan;
+
+/* Nodes that a job must keep off between two times, as for someone else's reservation. */
+typedef struct {
+    place_node_set nodes;
+    uint64_t from, until;
+} place_barrier;
+
+typedef struct {
+    uint32_t stock;
+    uint64_t count, total;
+} place_stock;
+
+/* A shape of job, as a plan sees it. */
+typedef struct {
+    const place_request *request;
+    place_node_set suitable; /* The nodes that would be usable if idle. */
+    uint32_t least_nodes;    /* It cannot fit on fewer. */
+    const place_barrier *barriers;
+    uint32_t barrier_count;
+    const place_stock *stocks;
+    uint32_t stock_count;
+    uint32_t cursor; /* The plan's own: where its next sample of nodes begins. */
+} place_wish;
+
+typedef struct {
+    uint64_t start;
+    uint64_t work;  /* Nodes looked at since the plan was reset: a measure of time taken. */
+    uint32_t count; /* Of nodes; 0 if the job never fits, or memory ran out. */
+    bool earliest;  /* No earlier start is possible. */
+} place_outcome;
+
+/* With a `base`, which must outlive it, the plan starts as that one and follows it on every node
+ * where it has no booking of its own. The caller owns the result; NULL means out of memory. */
+place_plan *place_plan_create(place_pool *pool, uint32_t stocks, const place_plan *base);
+
+/* Accepts NULL. */
+void place_plan_destroy(place_plan *plan);
+
+/* Drops the plan's own bookings, at once. */
+void place_plan_reset(place_plan *plan);
+
+/* Adds (`sign` 1) or takes away (-1) a share's use from the beginning of time to `until`. A stock
+ * is booked as the CPUs of node `node count + stock`. In a plan with a base, this changes only
+ * the nodes that have stopped following it. False means out of memory. */
+bool place_plan_hold(place_plan *plan, const place_share *share, const uint64_t *gres,
+                     uint64_t until, int sign);
+
+/* As place_find on `load`, but only where the job can run for `duration` without getting in the way
+ * of anything that is planned. Books nothing. */
+void place_plan_now(place_plan *plan, const place_load *load, const place_wish *wish,
+                    place_node_set available, uint64_t now, uint64_t duration,
+                    place_outcome *outcome_out, place_share *shares_out, uint64_t *gres_out);
+
+/* Books the job at the earliest time, not before `from`, at which it fits. Once a plan has taken a
+ * great deal of work, it looks at only a sample of a large cluster's nodes for each further job. */
+void place_plan_later(place_plan *plan, place_wish *wish, place_node_set available, uint64_t from,
+                      uint64_t duration, place_outcome *outcome_out, place_share *shares_out,
+                      uint64_t *gres_out);

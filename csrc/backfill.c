@@ -1,0 +1,278 @@
+/* When a job fits in a plan. A node's use over the job's whole run is taken as one load, and the
+ * ordinary search runs on that. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+#define NEVER UINT64_MAX
+
+enum { EXACT_WORK = 1000000, LEAST_SAMPLE = 8 };
+
+typedef struct {
+    place_plan *plan;
+    const place_wish *wish;
+    uint64_t duration;
+    place_share *shares;
+    uint64_t *gres;
+} search;
+
+static uint64_t after(uint64_t time, uint64_t duration) {
+    return time > NEVER - duration ? NEVER : time + duration;
+}
+
+static node_use use_in(const uint64_t *row) {
+    return (node_use){row[ROW_OWN_CPUS], row[ROW_SHARED_CPUS], row[ROW_MEMORY]};
+}
+
+/* The first time from `start` at which the job is clear of every barrier on the node. */
+static uint64_t past_barriers(const search *s, uint32_t node, uint64_t start) {
+    for (uint32_t i = 0; i < s->wish->barrier_count; i++) {
+        const place_barrier *barrier = &s->wish->barriers[i];
+        if (start < barrier->until && barrier->from < after(start, s->duration) &&
+            set_has(barrier->nodes, node)) {
+            start = barrier->until;
+            i = UINT32_MAX; /* Those before may be in the way now. */
+        }
+    }
+    return start;
+}
+
+/* Likewise for the stocks. */
+static uint64_t with_stocks(const search *s, uint64_t start) {
+    const place_plan *plan = s->plan;
+    for (uint32_t i = 0; i < s->wish->stock_count && start != NEVER; i++) {
+        const place_stock *need = &s->wish->stocks[i];
+        const timeline *line = line_of(plan, plan->pool->node_count + need->stock);
+        uint64_t before = start;
+        for (uint32_t at = row_at(line, plan->stride, start); at < line->count; at++) {
+            const uint64_t *row = &line->rows[(size_t)at * plan->stride];
+            if (row[ROW_TIME] >= after(start, s->duration)) break;
+            if (row[ROW_OWN_CPUS] + need->count > need->total)
+                start = at + 1 < line->count ? row[plan->stride + ROW_TIME] : NEVER;
+        }
+        if (start != before) i = UINT32_MAX;
+    }
+    return start;
+}
+
+/* Offers the node to the search, under the most that is in use at any time of the run. */
+static void offer_node(const search *s, uint32_t node, uint64_t start, const place_load *live) {
+    place_plan *plan = s->plan;
+    uint32_t kinds = plan->pool->gres_kinds;
+    node_use use = live ? live->use[node] : (node_use){0};
+    uint64_t *gres = &plan->window->gres[(size_t)node * kinds];
+    for (uint32_t kind = 0; kind < kinds; kind++)
+        gres[kind] = live ? live->gres[(size_t)node * kinds + kind] : 0;
+
+    const timeline *line = line_of(plan, node);
+    for (uint32_t at = row_at(line, plan->stride, start); at < line->count; at++) {
+        const uint64_t *row = &line->rows[(size_t)at * plan->stride];
+        if (row[ROW_TIME] >= after(start, s->duration)) break;
+        use.own_cpus = MAX(use.own_cpus, row[ROW_OWN_CPUS]);
+        use.shared_cpus = MAX(use.shared_cpus, row[ROW_SHARED_CPUS]);
+        use.memory_mb = MAX(use.memory_mb, row[ROW_MEMORY]);
+        for (uint32_t kind = 0; kind < kinds; kind++)
+            gres[kind] = MAX(gres[kind], row[ROW_GRES + kind]);
+    }
+    plan->window->use[node] = use;
+    plan->chosen_from[node / 64] |= UINT64_C(1) << node % 64;
+    plan->work++;
+}
+
+static uint32_t find_among_offered(const search *s) {
+    const place_plan *plan = s->plan;
+    return place_find(plan->window, s->wish->request, plan->chosen_from, s->shares, s->gres);
+}
+
+static void withdraw_offers(const place_plan *plan) {
+    memset(plan->chosen_from, 0, plan->pool->words * sizeof *plan->chosen_from);
+}
+
+void place_plan_now(place_plan *plan, const place_load *load, const place_wish *wish,
+                    place_node_set available, uint64_t now, uint64_t duration,
+                    place_outcome *outcome_out, place_share *shares_out, uint64_t *gres_out) {
+    search s = {plan, wish, MAX(duration, 1), shares_out, gres_out};
+    const place_request *request = wish->request;
+    uint32_t words = with_stocks(&s, now) == now ? plan->pool->words : 0;
+    uint32_t count = 0, offered = 0, enough = request->most_nodes ? UINT32_MAX : wish->least_nodes;
+    withdraw_offers(plan);
+    /* Tries again each time that the nodes offered have doubled, to stop early on an idle pool. */
+    for (uint32_t word = 0; word < words && !count; word++) {
+        uint64_t bits = wish->suitable[word] & available[word] & load->open[word];
+        for (; bits; bits &= bits - 1) {
+            uint32_t node = word * 64 + (uint32_t)__builtin_ctzll(bits);
+            if (past_barriers(&s, node, now) != now) continue;
+            offer_node(&s, node, now, load);
+            offered++;
+        }
+        if (offered >= wish->least_nodes && (offered >= enough || word + 1 == words)) {
+            count = find_among_offered(&s);
+            enough = 2 * offered;
+        }
+    }
+    *outcome_out = (place_outcome){now, plan->work, count, true};
+}
+
+/* Moves the prospect on to the earliest start, not before `start`, at which its least share fits. */
+static void advance(const search *s, prospect *p, uint64_t start) {
+    place_plan *plan = s->plan;
+    const timeline *line = line_of(plan, p->node);
+    for (bool settled = false; !settled && start != NEVER;) {
+        uint32_t at = row_at(line, plan->stride, start);
+        p->since = line->rows[(size_t)at * plan->stride + ROW_TIME];
+        for (; at < line->count; at++) {
+            const uint64_t *row = &line->rows[(size_t)at * plan->stride];
+            if (row[ROW_TIME] >= after(start, s->duration)) break;
+            if (!fit_beside(plan->pool, s->wish->request, p->node, p->least, use_in(row),
+                            &row[ROW_GRES]))
+                p->since = start = at + 1 < line->count ? row[plan->stride + ROW_TIME] : NEVER;
+        }
+        plan->work += at / 8;
+        uint64_t clear = start == NEVER ? NEVER : past_barriers(s, p->node, start);
+        settled = clear == start;
+        start = clear;
+    }
+    p->start = start;
+    plan->work++;
+}
+
+/* The value that would be at `rank` if they were sorted. Reorders them. */
+static uint64_t select_rank(uint64_t *values, uint32_t count, uint32_t rank) {
+    int64_t low = 0, high = (int64_t)count - 1;
+    while (low < high) {
+        uint64_t pivot = values[low + (high - low) / 2];
+        int64_t i = low, j = high;
+        while (i <= j) {
+            while (values[i] < pivot) i++;
+            while (values[j] > pivot) j--;
+            if (i > j) break;
+            uint64_t held = values[i];
+            values[i++] = values[j];
+            values[j--] = held;
+        }
+        if (rank <= j)
+            high = j;
+        else if (rank >= i)
+            low = i;
+        else
+            break;
+    }
+    return values[rank];
+}
+
+/* The next time at which more could fit than does at `start`. */
+static uint64_t next_change(const search *s, uint32_t count, uint64_t start) {
+    const place_plan *plan = s->plan;
+    uint64_t next = NEVER;
+    for (const prospect *p = plan->prospects; p < plan->prospects + count; p++) {
+        const timeline *line = line_of(plan, p->node);
+        uint32_t at = row_at(line, plan->stride, start) + 1;
+        if (p->start > start)
+            next = MIN(next, p->start);
+        else if (at < line->count)
+            next = MIN(next, line->rows[(size_t)at * plan->stride + ROW_TIME]);
+    }
+    return next;
+}
+
+/* Tries first the nodes that came free last, which leaves the longest gaps for other jobs. */
+static uint32_t find_at(const search *s, uint32_t count, uint64_t start) {
+    place_plan *plan = s->plan;
+    const prospect *first = plan->prospects, *end = first + count;
+    uint32_t ready = 0, wanted = s->wish->least_nodes;
+    for (const prospect *p = first; p < end; p++)
+        if (p->start == start) plan->times[ready++] = p->since;
+    withdraw_offers(plan);
+    if (ready > wanted && !s->wish->request->most_nodes) {
+        uint64_t latest = select_rank(plan->times, ready, ready - wanted);
+        for (int ties = 0; ties < 2; ties++) {
+            for (const prospect *p = first; p < end && wanted; p++) {
+                if (p->start != start || (ties ? p->since != latest : p->since <= latest)) continue;
+                offer_node(s, p->node, start, NULL);
+                wanted--;
+            }
+        }
+        uint32_t found = find_among_offered(s);
+        if (found) return found;
+    }
+    for (const prospect *p = first; p < end; p++)
+        if (p->start == start) offer_node(s, p->node, start, NULL);
+    return find_among_offered(s);
+}
+
+/* Among the first `count` prospects. Returns the number of nodes, and moves *start to the time. */
+static uint32_t find_earliest(const search *s, uint32_t count, uint64_t *start) {
+    place_plan *plan = s->plan;
+    if (count < s->wish->least_nodes) return 0;
+    for (bool fresh = true; (*start = with_stocks(s, *start)) != NEVER; fresh = false) {
+        for (uint32_t i = 0; i < count; i++) {
+            prospect *p = &plan->prospects[i];
+            if (fresh || p->start < *start) advance(s, p, *start);
+            plan->times[i] = p->start;
+        }
+        uint64_t enough_ready = select_rank(plan->times, count, s->wish->least_nodes - 1);
+        if (enough_ready > *start) {
+            *start = enough_ready;
+            continue;
+        }
+        uint32_t found = find_at(s, count, *start);
+        if (found) return found;
+        *start = next_change(s, count, *start);
+    }
+    return 0;
+}
+
+/* Up to `most` suitable nodes, going round from *cursor. Returns how many. */
+static uint32_t gather(const search *s, place_node_set available, uint32_t *cursor, uint32_t most) {
+    const place_pool *pool = s->plan->pool;
+    uint32_t count = 0, from = *cursor < pool->node_count ? *cursor : 0;
+    for (uint32_t step = 0; pool->words && step <= pool->words && count < most; step++) {
+        uint32_t word = (from / 64 + step) % pool->words;
+        uint64_t onward = UINT64_MAX << from % 64;
+        uint64_t bits = s->wish->suitable[word] & available[word];
+        bits &= step == 0 ? onward : step == pool->words ? ~onward : UINT64_MAX;
+        for (; bits && count < most; bits &= bits - 1) {
+            uint32_t node = word * 64 + (uint32_t)__builtin_ctzll(bits);
+            s->plan->prospects[count++] =
+                (prospect){.node = node, .least = fit_least(pool, s->wish->request, node)};
+            *cursor = node + 1;
+        }
+    }
+    return count;
+}
+
+static bool book_found(const search *s, uint32_t count, uint64_t start) {
+    place_plan *plan = s->plan;
+    uint64_t until = after(start, s->duration);
+    bool booked = true;
+    for (size_t i = 0; i < count; i++)
+        booked &= plan_book(plan, &s->shares[i], &s->gres[i * plan->pool->gres_kinds], start, until, 1);
+    for (uint32_t i = 0; i < s->wish->stock_count; i++) {
+        const place_stock *need = &s->wish->stocks[i];
+        place_share share = {.node = plan->pool->node_count + need->stock, .cpus = (uint32_t)need->count};
+        booked &= plan_book(plan, &share, NULL, start, until, 1);
+    }
+    return booked;
+}
+
+void place_plan_later(place_plan *plan, place_wish *wish, place_node_set available, uint64_t from,
+                      uint64_t duration, place_outcome *outcome_out, place_share *shares_out,
+                      uint64_t *gres_out) {
+    search s = {plan, wish, MAX(duration, 1), shares_out, gres_out};
+    uint64_t start = from;
+    uint32_t count = 0, first = 0;
+    bool earliest = true;
+    if (plan->work > EXACT_WORK) {
+        uint32_t sample = MAX(LEAST_SAMPLE, wish->least_nodes + wish->least_nodes / 2);
+        uint32_t gathered = gather(&s, available, &wish->cursor, sample);
+        count = find_earliest(&s, gathered, &start);
+        earliest = !count || gathered < sample;
+    }
+    if (!count) {
+        start = from;
+        count = find_earliest(&s, gather(&s, available, &first, UINT32_MAX), &start);
+    }
+    if (count && !book_found(&s, count, start)) count = 0;
+    *outcome_out = (place_outcome){start, plan->work, count, earliest};
+}

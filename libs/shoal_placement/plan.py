@@ -1,0 +1,105 @@
+"""Where jobs fit over time."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from shoal_placement._core import ffi, lib
+from shoal_placement.pool import Load, NodeSet, Pool, Request, Slice, Verdict
+
+_AS_BITS = bytes(b"01"[verdict == Verdict.USABLE] for verdict in range(256))
+
+
+class Barrier(NamedTuple):
+    nodes: NodeSet
+    start: int
+    end: int
+
+
+class Stock(NamedTuple):
+    stock: int
+    wanted: int
+    total: int
+
+
+class Wish:
+    """A request, with all else that limits when and where it can be met."""
+
+    def __init__(
+        self,
+        idle: Load,
+        request: Request,
+        within: NodeSet = -1,
+        barriers: Sequence[Barrier] = (),
+        stocks: Sequence[Stock] = (),
+    ) -> None:
+        pool, demand = idle.pool, request.demand
+        self.request = request
+        self.suitable: NodeSet = int(
+            idle.explain(request, within).translate(_AS_BITS)[::-1] or b"0", 2
+        )
+        if demand.required.bit_count() >= demand.max_nodes:
+            self.suitable &= demand.required
+        fenced = [(pool.words(nodes), start, end) for nodes, start, end in barriers]
+        fields = {
+            "request": request.handle,
+            "suitable": pool.words(self.suitable),
+            "least_nodes": pool.least_nodes(demand),
+            "barriers": ffi.new("place_barrier[]", fenced),
+            "barrier_count": len(barriers),
+            "stocks": ffi.new("place_stock[]", stocks),
+            "stock_count": len(stocks),
+        }
+        self.handle = ffi.new("place_wish *", fields)
+        self._pointed_at = fields, fenced
+
+
+class Plan:
+    def __init__(self, pool: Pool, stocks: int = 0, base: "Plan | None" = None) -> None:
+        self._pool, self._stocks, self._base = pool, stocks, base
+        plan = lib.place_plan_create(pool.handle, stocks, base.handle if base else ffi.NULL)
+        if not plan:
+            raise MemoryError
+        self.handle: Any = ffi.gc(plan, lib.place_plan_destroy)
+        self.outcome: Any = ffi.new("place_outcome *")  # Of the last search.
+        self._out = self.outcome, pool.shares_out, pool.gres_out
+        self._available = pool.words(pool.everything)
+
+    def branch(self) -> "Plan":
+        return Plan(self._pool, self._stocks, base=self)
+
+    def reset(self) -> None:
+        lib.place_plan_reset(self.handle)
+        self.outcome.work = 0
+
+    def use_only(self, available: NodeSet) -> None:
+        self._available = self._pool.words(available)
+
+    def hold(self, part: Slice, until: int, sign: int = 1) -> None:
+        if (
+            not 0 <= part.node < self._pool.size + self._stocks
+            or len(part.gres) != self._pool.gres_kinds
+        ):
+            raise ValueError(f"{part} is not a slice of this plan")
+        if not lib.place_plan_hold(self.handle, [part[:-1]], part.gres, until, sign):
+            raise MemoryError
+
+    def stock_slice(self, stock: int, count: int) -> Slice:
+        return Slice(self._pool.size + stock, 0, count, False, 0, [0] * self._pool.gres_kinds)
+
+    def now(self, load: Load, wish: Wish, now: int, duration_s: int) -> list[Slice]:
+        lib.place_plan_now(
+            self.handle, load.handle, wish.handle, self._available, now, duration_s, *self._out
+        )
+        return self.found()
+
+    def later(self, wish: Wish, not_before: int, duration_s: int) -> int:
+        """Books the job and returns its start, or 0 if it never fits."""
+        lib.place_plan_later(
+            self.handle, wish.handle, self._available, not_before, duration_s, *self._out
+        )
+        start: int = self.outcome.count and self.outcome.start
+        return start
+
+    def found(self) -> list[Slice]:
+        """Where the last search put its job."""
+        return self._pool.slices(self.outcome.count)
