@@ -11,12 +11,13 @@ import time
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import filterfalse
 from resource import struct_rusage
 
 from msgspec import Struct
 
 from shoal_agent import spawn, spool, tracker
-from shoal_agent.cgroups import Cgroup
+from shoal_agent.cgroups import Cgroup, job_name
 from shoal_agent.duty import Duty, new_reactor
 from shoal_agent.link import Link
 from shoal_agent.meter import Tally
@@ -73,7 +74,7 @@ class JobDuty(Duty):
             if launch.cgroup_root:
                 self.cgroup = Cgroup(
                     launch.cgroup_root,
-                    "job-{}.{}.{}".format(*launch.key),
+                    job_name(launch.key),
                     memory_mb=launch.memory_mb,
                     cpus=launch.cpus,
                     hidden_devices=launch.hidden_devices,
@@ -264,4 +265,5 @@ class JobDuty(Duty):
         if self._script and scope is SignalScope.BATCH_SHELL:
             tracker.send([self._script.pid], number)
         elif self._script and scope is SignalScope.EVERYTHING:
-            self.send_all(number)
+            # srun would pass it on to tasks that have had it already.
+            tracker.send(filterfalse(tracker.is_srun, tracker.descendants(self.spared)), number)

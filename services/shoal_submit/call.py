@@ -34,6 +34,7 @@ class Resume(msgspec.Struct, omit_defaults=True):
     layout: Layout | None = None
     received: dict[int, int] = {}  # Messages, from each node.
     outcomes: dict[int, JobState] = {}  # Of the nodes that have finished.
+    rounds: int | None = None  # The fewest gathers that any of those took part in.
     inputs: dict[int, int] = {}  # Pieces that all nodes have taken, in each lane.
     stdin_ended: bool = False
     interrupted: bool = False
@@ -144,6 +145,10 @@ class Call:
         reply = await self._ask(client.READ_AT, b"%d\0%d\0%s" % (offset, limit, to_bytes(path)))
         size, _, data = reply.partition(b"\0")
         return int(size), data
+
+    async def redirect(self, descriptor: int, path: str) -> bool:
+        """Whether the client has taken this name as its own end of one of the tasks' streams."""
+        return bool(await self._ask(client.REDIRECT, b"%d\0%s" % (descriptor, to_bytes(path))))
 
     async def read_line(self) -> str:
         return from_bytes(await self._ask(client.READ_LINE, b""))

@@ -23,7 +23,7 @@ ON_LOOPBACK = {
 }
 LAUNCHERS = {
     "mpich": "mpiexec.mpich",
-    "openmpi": "mpirun.openmpi --bind-to none --mca btl self,tcp",
+    "openmpi": "mpirun.openmpi --oversubscribe --bind-to none --mca btl self,tcp",
 }
 FIND_HOST = "pgrep -P $PPID -f 'shoal_agent.mpi.[h]ost'"
 
@@ -108,7 +108,7 @@ def test_a_rank_that_does_not_finalise_ends_the_step(mpi, library, task):
 def test_a_lone_shell_outlives_its_programs_and_may_use_the_launcher(mpi, library):
     launch = f"{LAUNCHERS[library]} -n 2 ./{library}"
     script = f"./{library} abort; echo $?; ./{library}; {launch}"
-    output = mpi.run(f"salloc -Q -n 2 -N 1 srun -n 1 sh -c '{script}'")
+    output = mpi.run(f"salloc -Q -n 2 -N 1 srun --overlap -n 1 sh -c '{script}'")
     assert output.splitlines() == ["7", "1 ranks: 0", "2 ranks: 0 0"]
 
 
@@ -118,6 +118,18 @@ def test_the_librarys_own_launcher_works_in_an_allocation(mpi, library):
     assert mpi.run(f"salloc -Q {shape} {launch}") == "2 ranks: 0 1"
     assert mpi.finish(mpi.submit(f"{shape} -o out --wrap '{launch}'")) == "COMPLETED|0:0"
     assert mpi.read("out") == "2 ranks: 0 1"
+
+
+@both_libraries
+def test_a_node_that_never_joins_ends_the_step(mpi, library):
+    done = mpi.attempt(f"srun -n 2 -N 2 sh -c '[ $PMI_RANK = 1 ] || ./{library}'")
+    assert done.returncode == 1
+    assert "without joining the MPI program" in done.stderr
+
+
+def test_a_steps_wire_up_is_not_passed_on(mpi):
+    inner = mpi.run("srun -n 2 -N 1 srun --overlap --mpi=none -n 1 env")
+    assert not [line for line in inner.splitlines() if "PMI" in line[:3] or "shoal-mpi" in line]
 
 
 def test_a_host_that_dies_ends_the_step(mpi):
