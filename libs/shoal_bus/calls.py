@@ -1,8 +1,10 @@
 """Asking the scheduler and accounting, through their restarts and lost messages."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from itertools import count
 
 import msgspec
@@ -13,10 +15,11 @@ from shoal_bus.connection import INBOX, QUERIES, RETRY_PAUSE_S, TRANSIENT, Bus
 from shoal_bus.log import Log
 from shoal_messages.answers import Answer
 from shoal_messages.queries import KEEPALIVE_S, AnyQuestion, Page, Query
-from shoal_messages.requests import PATIENCE_S, Request
+from shoal_messages.requests import PATIENCE_S, Caller, Estimate, Explain, Request
 
 _GRACE_S = 2  # For an answer given just before the deadline to be stored and to arrive.
 _FIRST_RESEND_S = 1
+_PLANNING_S = 5
 _decode_answer = msgspec.msgpack.Decoder(Answer).decode
 _decode_page = msgspec.msgpack.Decoder(Page).decode
 
@@ -46,6 +49,22 @@ async def ask(bus: Bus, request: Request) -> Answer:
     raise InDoubt if maybe_heard else Unreachable("the scheduler is not running")
 
 
+async def ask_of_plan(
+    bus: Bus, caller: Caller, action: Estimate | Explain, trace: str
+) -> Answer | None:
+    """Waits for the scheduler to finish planning. None if it is away, or takes too long."""
+    request = Request(secrets.token_hex(12), time.time() + PATIENCE_S, caller, action, trace)
+    data, pause_s = msgspec.msgpack.encode(request), 0.0005
+    with suppress(NoRespondersError, *TRANSIENT):
+        async with asyncio.timeout(_PLANNING_S):
+            while (
+                answer := _decode_answer((await bus.client.request(INBOX, data, 1)).data)
+            ).pending:
+                await asyncio.sleep(pause_s := min(2 * pause_s, 0.05))
+            return answer
+    return None
+
+
 class Queries:
     """Answers come as numbered pages, each query's on a subject of its own."""
 
@@ -62,11 +81,15 @@ class Queries:
         if queue := self._open.get(message.subject):
             queue.put_nowait(message.data)
 
-    async def pages(self, question: AnyQuestion, trace: str) -> AsyncIterator[bytes]:
+    async def pages(
+        self, question: AnyQuestion, caller: Caller, trace: str
+    ) -> AsyncIterator[bytes]:
         """Every page, or an error: never a short answer. Asks again until the first has come."""
         try:
             async with asyncio.timeout(PATIENCE_S):
-                query = msgspec.msgpack.encode(Query(await self._log.end(), question, trace))
+                query = msgspec.msgpack.encode(
+                    Query(await self._log.end(), question, caller, trace)
+                )
         except TimeoutError:
             raise Unreachable("the NATS server is not answering") from None
         give_up, begun = time.monotonic() + PATIENCE_S, False

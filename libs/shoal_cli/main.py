@@ -1,6 +1,7 @@
 """`shoal`: start, stop and inspect a cluster."""
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+import shoal_client
 from shoal_cli import lifecycle, serve
 from shoal_cli.folder import CannotStart, Folder
 from shoal_client import default_cluster
@@ -55,7 +57,7 @@ def main(
 def _plain_errors() -> Iterator[None]:
     try:
         yield
-    except (CannotStart, reader.ConfigError, OSError) as problem:
+    except (CannotStart, ValueError, OSError) as problem:
         for line in str(problem).splitlines():
             typer.echo(f"shoal: error: {printable(line)}", err=True)
         raise typer.Exit(1) from None
@@ -115,6 +117,34 @@ def run(
             command or [os.environ.get("SHELL", "/bin/sh")], conf and conf.absolute()
         )
     raise typer.Exit(exit_status)
+
+
+@app.command()
+def why(job: Annotated[str, typer.Argument(help="A job id.")]) -> None:
+    """Say why a job waits and what would start it, or what ended it."""
+    sys.argv[1:] = ["--", job]
+    shoal_client.main("swhy")
+
+
+@app.command()
+def simulate(
+    conf: Annotated[
+        list[Path], typer.Option(metavar="FILE", help="A slurm.conf. Repeat it to compare.")
+    ],
+    swf: Annotated[
+        Path | None,
+        typer.Option(metavar="TRACE", help="Replay this, and not the cluster's history."),
+    ] = None,
+    since: Annotated[
+        str, typer.Option(metavar="TIME", help="Where the history starts.")
+    ] = "now-30days",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Run the real scheduler on virtual time, to try a policy before adopting it."""
+    from shoal_cli.simulate import simulate as replay  # The scheduler is slow to import.
+
+    with _plain_errors():
+        replay(conf, swf, since, as_json)
 
 
 @app.command()

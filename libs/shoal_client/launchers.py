@@ -2,6 +2,7 @@
 
 COMMANDS = (
     "sacct",
+    "sacctmgr",
     "salloc",
     "sbatch",
     "scancel",
@@ -10,12 +11,16 @@ COMMANDS = (
     "serror",
     "sfree",
     "sinfo",
+    "sprio",
     "sq",
     "squeue",
+    "sreport",
     "srun",
+    "sshare",
     "sshow",
     "sstat",
     "stail",
+    "swhy",
 )
 
 

@@ -14,10 +14,11 @@ from shoal_config.model import (
     OverSubscribe,
     PartitionState,
     Per,
+    Preemption,
     Sharing,
 )
 from shoal_syntax import hostlist
-from shoal_syntax.durations import UNLIMITED, parse_limit
+from shoal_syntax.durations import UNLIMITED, parse_limit, parse_seconds
 from shoal_syntax.gres import MAX_AMOUNT, parse_gres
 from shoal_syntax.quantities import (
     parse_choice,
@@ -134,6 +135,46 @@ def _overtime(text: str) -> int:
     return UNLIMITED if text.upper() in ("UNLIMITED", "INFINITE") else parse_count(text)
 
 
+def _one_of(*choices: str) -> Callable[[str], str]:
+    return lambda text: parse_choice(text, choices)
+
+
+def _some_of(choices: str) -> Callable[[str], tuple[str, ...]]:
+    known = tuple(choices.split())
+
+    def parse(text: str) -> tuple[str, ...]:
+        words = () if _SWITCHED_OFF.fullmatch(text) else parse_list(text)
+        return tuple(parse_choice(word, known) for word in words)
+
+    return parse
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return _groups(text.lower())
+
+
+def _weight(text: str) -> int:
+    return parse_count(text, most=2**32 - 1)
+
+
+def parse_preemption(text: str) -> Preemption:
+    """GANG is how Slurm resumes suspended jobs, which Shoal always does."""
+    words = _some_of("CANCEL REQUEUE SUSPEND GANG")(text)
+    return next((Preemption(word) for word in words if word != "GANG"), Preemption.OFF)
+
+
+def _billing(text: str) -> tuple[float, ...]:
+    weights = dict.fromkeys(("cpu", "mem", "node", "gres/gpu"), 0.0)
+    for name, _, value in (item.partition("=") for item in parse_list(text)):
+        if not (parts := re.fullmatch(r"([0-9]*\.?[0-9]+|[0-9]+\.)([kmgtp]?)", value.lower())):
+            raise ValueError(f"{value!r} is not a weight")
+        unit = 1024.0 ** ("kmgtp".index(parts[2]) - 1) if parts[2] else 1
+        # Every model of GPU costs what the dearest does, and other resources cost nothing.
+        if (kind := name.lower().partition(":")[0]) in weights:
+            weights[kind] = max(weights[kind], float(parts[1]) / unit)
+    return tuple(weights.values()) if text else ()
+
+
 def _detects(text: str) -> bool:
     return parse_choice(text, ("NVML", "NVIDIA", "OFF", *map(str.upper, _OTHER_MAKERS))) != "OFF"
 
@@ -167,6 +208,11 @@ _JOB_DEFAULTS = (
 
 CLUSTER_KEYS = _table(
     *_JOB_DEFAULTS,
+    Key(
+        "AccountingStorageEnforce",
+        "enforced",
+        _some_of("associations limits qos safe all wckeys nojobs nosteps 1 yes"),
+    ),
     Key("ClusterName", "cluster", lambda text: parse_name(text).lower()),
     Key("DependencyParameters", "dependency_parameters", _words),
     Key("EnforcePartLimits", "enforce_limits", _enforcement),
@@ -183,18 +229,36 @@ CLUSTER_KEYS = _table(
     Key("MaxJobCount", "max_job_count", parse_positive),
     Key("MinJobAge", "min_job_age_s", parse_count, unit="sec"),
     Key("OverTimeLimit", "overtime_minutes", _overtime, unit="min"),
+    Key("PreemptMode", "preemption", parse_preemption),
+    Key(
+        "PreemptType",
+        "preempt_type",
+        _one_of("preempt/none", "preempt/partition_prio", "preempt/qos"),
+    ),
+    Key("PriorityDecayHalfLife", "half_life_s", parse_seconds, unit="sec"),
+    Key("PriorityFavorSmall", "favor_small", parse_yes_no),
+    Key("PriorityFlags", "priority_flags", _words),
+    Key("PriorityMaxAge", "max_age_s", parse_seconds, unit="sec"),
+    Key("PriorityType", "priority_type", _one_of("priority/basic", "priority/multifactor")),
+    Key("PriorityWeightAge", "age_weight", _weight),
+    Key("PriorityWeightFairshare", "fair_share_weight", _weight),
+    Key("PriorityWeightJobSize", "size_weight", _weight),
+    Key("PriorityWeightPartition", "partition_weight", _weight),
+    Key("PriorityWeightQOS", "qos_weight", _weight),
+    Key("PrivateData", "private", _some_of("accounts cloud events jobs reservations usage users")),
     Key("Prolog", "prolog"),
     Key("PrologEpilogTimeout", "hook_timeout_s", parse_count, unit="sec"),
     Key("PropagateResourceLimits", "propagated_limits", _words),
     Key("PropagateResourceLimitsExcept", "unpropagated_limits", _words),
     Key("ReturnToService", "return_to_service", lambda text: parse_count(text, 0, 2)),
+    Key("SchedulerType", "scheduler_type", _one_of("sched/backfill", "sched/builtin")),
     Key("SelectType", "select_type", str.lower),
     Key("SelectTypeParameters", "select_parameters", str.upper),
     Key("SlurmdTimeout", "node_timeout_s", parse_count, unit="sec"),
     Key("SlurmUser", "admin_user"),
     Key("TaskEpilog", "task_epilog"),
     Key("TaskProlog", "task_prolog"),
-    *_others(Support.RESTRICTS, "AccountingStorageEnforce MCSPlugin PrivateData"),
+    *_others(Support.RESTRICTS, "MCSPlugin"),
     *_others(
         Support.UNSUPPORTED,
         """AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInfinibandType
@@ -206,14 +270,12 @@ CLUSTER_KEYS = _table(
         JobSubmitPlugins KillOnBadExit LaunchParameters LicenseParameters MaxBatchRequeue MaxJobId
         MaxStepCount MaxTasksPerNode MCSParameters MemLimitEnforce MpiDefault MpiParams
         NamespaceType NodeFeaturesPlugins PlugStackConfig PowerParameters PowerPlugin
-        PreemptExemptTime PreemptMode PreemptParameters PreemptType PriorityCalcPeriod
-        PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge PriorityParameters
-        PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityType PriorityUsageResetPeriod
-        PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare PriorityWeightJobSize
-        PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES PrologFlags PrologSlurmctld
+        PreemptExemptTime PreemptParameters PriorityParameters
+        PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityUsageResetPeriod
+        PriorityWeightAssoc PriorityWeightTRES PrologFlags PrologSlurmctld
         PrologTimeout PropagatePrioProcess RebootProgram RequeueExit RequeueExitHold
         ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout ResvEpilog ResvOverRun ResvProlog
-        SallocDefaultCommand SchedulerTimeSlice SchedulerType ScronParameters SrunEpilog SrunProlog
+        SallocDefaultCommand SchedulerTimeSlice ScronParameters SrunEpilog SrunProlog
         SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime
         SuspendTimeout SwitchParameters SwitchType TaskPlugin TaskPluginParam TopologyParam
         TopologyPlugin UnkillableStepProgram UsePAM VSizeFactor WaitTime X11Parameters""",
@@ -234,6 +296,7 @@ CLUSTER_KEYS = _table(
         JobCompPort JobCompUser JobCredentialPrivateKey JobCredentialPublicCertificate
         KeepAliveTime LaunchType LogTimeFormat MaxDBDMsgs MaxNodeCount MessageTimeout
         MetricsAuthUsers MetricsParameters MetricsType PluginDir PrEpParameters PrEpPlugins
+        PriorityCalcPeriod
         ProctrackType ReconfigFlags RoutePlugin SbcastParameters SchedulerParameters SchedulerPort
         SlurmctldAddr SlurmctldDebug SlurmctldHost SlurmctldHttpAuthParameters SlurmctldLogFile
         SlurmctldParameters SlurmctldPidFile SlurmctldPlugstack SlurmctldPort
@@ -272,6 +335,15 @@ NODE_KEYS = _table(
 
 PARTITION_KEYS = _table(
     *_JOB_DEFAULTS,
+    Key("AllowAccounts", "allow_accounts", _names),
+    Key("AllowQos", "allow_qos", _names),
+    Key("DenyAccounts", "deny_accounts", _names),
+    Key("DenyQos", "deny_qos", _names),
+    Key("GraceTime", "grace_s", parse_count),
+    Key("PreemptMode", "preemption", parse_preemption),
+    Key("PriorityJobFactor", "job_factor", parse_count),
+    Key("QOS", "qos", str.lower),
+    Key("TRESBillingWeights", "billing", _billing),
     Key("AllowGroups", "allow_groups", _groups),
     Key("Default", "default", parse_yes_no),
     Key("DefaultTime", "default_minutes", _default_time),
@@ -287,15 +359,12 @@ PARTITION_KEYS = _table(
     Key("RootOnly", "root_only", parse_yes_no),
     Key("Shared", "oversubscribe", _oversubscribe),
     Key("State", "state", _partition_state),
-    *_others(
-        Support.RESTRICTS,
-        "AllocNodes AllowAccounts AllowQos DenyAccounts DenyQos ExclusiveUser ReqResv",
-    ),
+    *_others(Support.RESTRICTS, "AllocNodes ExclusiveUser ReqResv"),
     *_others(
         Support.UNSUPPORTED,
-        """Alternate CpuBind ExclusiveTopo GraceTime LLN MaxCPUsPerNode MaxCPUsPerSocket
-        OverTimeLimit PowerDownOnIdle PreemptMode PriorityJobFactor QOS ResumeTimeout
-        SelectTypeParameters SuspendTime SuspendTimeout Topology TRESBillingWeights""",
+        """Alternate CpuBind ExclusiveTopo LLN MaxCPUsPerNode MaxCPUsPerSocket
+        OverTimeLimit PowerDownOnIdle ResumeTimeout
+        SelectTypeParameters SuspendTime SuspendTimeout Topology""",
     ),
 )
 

@@ -88,6 +88,13 @@ class OverSubscribe(Record, frozen=True):
         return f"{self.mode}:{self.jobs_per_cpu}" if counted else self.mode.value
 
 
+class Preemption(StrEnum):
+    OFF = "OFF"
+    CANCEL = "CANCEL"
+    REQUEUE = "REQUEUE"
+    SUSPEND = "SUSPEND"
+
+
 class Partition(Record, frozen=True):
     name: str
     nodes: str = ""
@@ -107,6 +114,15 @@ class Partition(Record, frozen=True):
     root_only: bool = False
     no_root_jobs: bool = False
     priority_tier: int = 1
+    job_factor: int = 1
+    allow_accounts: tuple[str, ...] = ()
+    deny_accounts: tuple[str, ...] = ()
+    allow_qos: tuple[str, ...] = ()
+    deny_qos: tuple[str, ...] = ()
+    qos: str = ""
+    billing: tuple[float, ...] = ()  # For a CPU, a megabyte, a node and a GPU.
+    preemption: Preemption | None = None  # None for the cluster's choice.
+    grace_s: int = 0
 
     def admits(self, uid: int, groups: tuple[str, ...]) -> bool:
         allowed = not self.allow_groups or not set(groups).isdisjoint(self.allow_groups)
@@ -163,6 +179,21 @@ class Config(Record, frozen=True):
     admin_user: str = "root"
     mail_program: str = "/bin/mail"
     mail_domain: str = ""
+    scheduler_type: str = "sched/backfill"
+    priority_type: str = "priority/multifactor"
+    priority_flags: tuple[str, ...] = ()
+    age_weight: int = 0
+    fair_share_weight: int = 0
+    size_weight: int = 0
+    partition_weight: int = 0
+    qos_weight: int = 0
+    favor_small: bool = False
+    max_age_s: int = 7 * 86400
+    half_life_s: int = 7 * 86400  # Zero means that usage never fades.
+    enforced: tuple[str, ...] = ()
+    private: tuple[str, ...] = ()
+    preempt_type: str = "preempt/none"
+    preemption: Preemption = Preemption.OFF
 
     def partition(self, name: str) -> Partition | None:
         return next((each for each in self.partitions if each.name == name), None)

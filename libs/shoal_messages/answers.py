@@ -9,6 +9,7 @@ class Error(Enum):
     """Slurm's words, which scripts and tools match."""
 
     ACCESS_DENIED = "Access/permission denied"
+    ACCOUNT = "Invalid account or account/partition combination specified"
     ALREADY_DONE = "Job/step already completing or completed"
     ALREADY_FINISHED = "Job has already finished"
     ARRAY = "Invalid job array specification"
@@ -25,6 +26,7 @@ class Error(Enum):
     INTERNAL = "Unexpected message received"
     JOB_ID = "Invalid job id specified"
     LICENSES = "Invalid license specification"
+    LIMIT = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
     MEMORY = "Memory required by task is not available"
     NICE = "Invalid nice value"
     NODE_CONFIG = "Requested node configuration is not available"
@@ -39,8 +41,11 @@ class Error(Enum):
     PARTITION = "Invalid partition name specified"
     PARTITION_CLOSED = "Required partition not available (inactive or drain)"
     PENDING = "Job is pending execution"
+    QOS = "Invalid qos specification"
     QUEUE_FULL = "Resource temporarily unavailable"
     RESERVATION = "Requested reservation is invalid"
+    RESERVATION_ACCESS = "Access denied to requested reservation"
+    RESERVATION_OVERLAP = "Requested reservation overlaps with another reservation"
     TIME_LIMIT = "Requested time limit is invalid (missing or exceeds some limit)"
     TIME_MIN = "Invalid time-min specification (exceeds job's time or other limits)"
     STEP_LIMIT = "Step limit reached for this job"
@@ -86,4 +91,6 @@ class Answer(Record, frozen=True):
     busy: int | None = None  # No room for the step yet. So many of the job's steps have ended.
     pending: bool = False  # With `busy`: the job itself has yet to start.
     variables: dict[str, str] | None = None
+    lines: tuple[str, ...] = ()  # What was done, or why a job waits.
+    estimates: list[tuple[int, int, str]] | None = None  # A job, its start, and perhaps its nodes.
     over: bool = False  # What was to be renewed has ended.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from shoal_config.model import Config, NodeGroup, NodeStatus, Partition, Record
+from shoal_config.model import Config, NodeGroup, NodeStatus, Partition, Preemption, Record
 from shoal_messages.answers import Answer
 from shoal_messages.jobs import (
     JobSpec,
@@ -15,6 +15,7 @@ from shoal_messages.jobs import (
     SignalScope,
     Terms,
 )
+from shoal_messages.policy import Entity
 from shoal_messages.steps import StepSpec
 from shoal_messages.usage import Exit
 
@@ -69,6 +70,13 @@ class ClusterConfigured(BaseEvent, tag="cluster.configured"):
 
 class PartitionUpdated(BaseEvent, tag="partition.updated"):
     partition: Partition
+
+
+class PolicyChanged(BaseEvent, tag="policy.changed"):
+    """Each entity that is put replaces any of its name."""
+
+    put: tuple[Entity, ...] = ()
+    removed: tuple[Entity, ...] = ()
 
 
 class NodesRedefined(BaseEvent, tag="nodes.redefined"):
@@ -130,6 +138,7 @@ class JobsReleased(BaseEvent, tag="jobs.released"):
 class JobsWaiting(BaseEvent, tag="jobs.waiting"):
     jobs: list[int]
     reason: Reason
+    limit: str = ""  # Slurm's code for it.
 
 
 class DependencyJudged(BaseEvent, tag="job.dependency_judged"):
@@ -144,6 +153,16 @@ class JobStarted(BaseEvent, tag="job.started"):
     minutes: int
     shares: tuple[Share, ...]
     await_prologs: bool = False  # Nothing runs until the nodes have reported being prepared.
+    priority: int = 0
+
+
+class JobPreempted(BaseEvent, tag="job.preempted"):
+    """It is to end after its grace, or else is about to be suspended until `by` has gone."""
+
+    job: int
+    by: int
+    how: Preemption
+    grace_s: int = 0
 
 
 class NodePrepared(BaseEvent, tag="job.node_prepared"):
@@ -249,6 +268,7 @@ Event = (
     | RequestAnswered
     | ClusterConfigured
     | PartitionUpdated
+    | PolicyChanged
     | NodesRedefined
     | NodesRegistered
     | NodesLost
@@ -262,6 +282,7 @@ Event = (
     | JobsWaiting
     | DependencyJudged
     | JobStarted
+    | JobPreempted
     | NodePrepared
     | JobsSignalled
     | JobsSuspended

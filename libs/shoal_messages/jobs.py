@@ -26,6 +26,7 @@ class JobState(StrEnum):
     DEADLINE = "DEADLINE"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
     REQUEUED = "REQUEUED"
+    PREEMPTED = "PREEMPTED"
 
 
 UNFINISHED = frozenset(
@@ -80,6 +81,9 @@ class Reason(StrEnum):
     PARTITION_CONFIG = "PartitionConfig"
     PARTITION_TIME_LIMIT = "PartitionTimeLimit"
     PARTITION_NODE_LIMIT = "PartitionNodeLimit"
+    RESERVATION = "Reservation"
+    RESERVATION_DELETED = "ReservationDeleted"
+    LIMIT = "Limit"  # Shown as the limit's own code.
     NON_ZERO_EXIT = "NonZeroExitCode"
     TIME_LIMIT = "TimeLimit"
     OUT_OF_MEMORY = "OutOfMemory"

@@ -7,6 +7,15 @@ from msgspec import Struct
 from shoal_config.model import Config, NodeStatus, Record
 from shoal_messages.events import Host
 from shoal_messages.jobs import Files, Share, Sizing
+from shoal_messages.policy import (
+    Association,
+    Factors,
+    Member,
+    PriorityRow,
+    Qos,
+    Reservation,
+    ShareRow,
+)
 from shoal_messages.requests import Caller, Selection
 from shoal_messages.usage import Exit
 from shoal_syntax.gres import Gres
@@ -51,6 +60,9 @@ class JobRow(NamedTuple):
     reason: str
     dependency: str
     priority: int
+    payer: str  # ACCOUNT/USER, while the job's age and fair share add to its priority.
+    planned_at: int  # These two are the scheduler's word at the time of asking.
+    planned_nodes: str
     minutes: int
     submitted_at: int
     eligible_at: int
@@ -126,12 +138,21 @@ class Await(Question, frozen=True):
     steps_ended: int | None = None  # Or until more than so many of its steps have ended.
 
 
-AnyQuestion = ListJobs | ListSteps | DescribeCluster | Await
+class DescribePolicy(Question, frozen=True):
+    """Answered with a PolicyView, of which each of these parts is filled in only if wanted."""
+
+    shares: bool = False
+    priorities: bool = False
+    outages: bool = False
+
+
+AnyQuestion = ListJobs | ListSteps | DescribeCluster | DescribePolicy | Await
 
 
 class Query(Struct, frozen=True):
     position: int  # The answer must reflect the log this far.
     question: AnyQuestion
+    caller: Caller
     trace: str = ""
 
 
@@ -160,6 +181,21 @@ class NodeRow(Record, frozen=True):
     gres: tuple[Gres, ...] = ()
     gpu_indexes: tuple[int, ...] = ()
     busy_at: int = 0
+
+
+class PolicyView(Record, frozen=True):
+    """As far as PrivateData lets the caller see."""
+
+    associations: list[Association]  # With the QOS that they inherit.
+    members: list[Member]
+    qos: list[Qos]
+    reservations: list[Reservation]
+    weights: Factors
+    founded_at: int
+    shows_usage: bool
+    shares: list[ShareRow] = []
+    priorities: list[PriorityRow] = []
+    outages: list[tuple[int, int, int]] = []  # So many CPUs were down from one time to another.
 
 
 class ClusterView(Record, frozen=True):

@@ -1,7 +1,7 @@
 """What the scheduler is asked, by users through submit and by the other services."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -143,6 +143,31 @@ class UpdatePartition(Action, frozen=True):
     settings: dict[str, str]
 
 
+class Administer(Action, frozen=True):
+    """One command of sacctmgr, or of scontrol on a reservation. Keys are in lower case."""
+
+    verb: Literal["add", "modify", "delete"]
+    kind: Literal["account", "user", "qos", "reservation"]
+    names: tuple[str, ...]
+    accounts: tuple[str, ...] = ()  # Which of a user's associations.
+    settings: dict[str, str] = {}  # A key may end in + or -. Times are in seconds.
+    dry_run: bool = False
+
+
+class Estimate(Action, frozen=True):
+    """When waiting jobs should start: these jobs and arrays, or all. Ask until not `pending`."""
+
+    as_of: float
+    jobs: tuple[int, ...] = ()
+
+
+class Explain(Action, frozen=True):
+    """Why a job waits. Ask until not `pending`."""
+
+    as_of: float
+    job: int
+
+
 class Reconfigure(Action, frozen=True):
     pass
 
@@ -173,6 +198,9 @@ AnyAction = (
     | Relinquish
     | UpdateNodes
     | UpdatePartition
+    | Administer
+    | Estimate
+    | Explain
     | Reconfigure
     | Ping
     | SettleMail

@@ -62,7 +62,7 @@ class Plan:
         self.handle: Any = ffi.gc(plan, lib.place_plan_destroy)
         self.outcome: Any = ffi.new("place_outcome *")  # Of the last search.
         self._out = self.outcome, pool.shares_out, pool.gres_out
-        self._available = pool.words(pool.everything)
+        self._usable, self._available = pool.everything, pool.words(pool.everything)
 
     def branch(self) -> "Plan":
         return Plan(self._pool, self._stocks, base=self)
@@ -72,25 +72,29 @@ class Plan:
         self.outcome.work = 0
 
     def use_only(self, available: NodeSet) -> None:
-        self._available = self._pool.words(available)
+        if available != self._usable:
+            self._usable, self._available = available, self._pool.words(available)
 
-    def hold(self, part: Slice, until: int, sign: int = 1) -> None:
+    def hold(self, part: Slice, until: int, sign: int = 1, branches: Sequence["Plan"] = ()) -> None:
         if (
             not 0 <= part.node < self._pool.size + self._stocks
             or len(part.gres) != self._pool.gres_kinds
         ):
             raise ValueError(f"{part} is not a slice of this plan")
-        if not lib.place_plan_hold(self.handle, [part[:-1]], part.gres, until, sign):
-            raise MemoryError
+        share = ffi.new("place_share *", part[:-1])
+        for plan in (self, *branches):
+            if not lib.place_plan_hold(plan.handle, share, part.gres, until, sign):
+                raise MemoryError
 
     def stock_slice(self, stock: int, count: int) -> Slice:
         return Slice(self._pool.size + stock, 0, count, False, 0, [0] * self._pool.gres_kinds)
 
-    def now(self, load: Load, wish: Wish, now: int, duration_s: int) -> list[Slice]:
+    def now(self, load: Load, wish: Wish, now: int, duration_s: int) -> bool:
+        """Whether the job can start without getting in the way of a booking. Books nothing."""
         lib.place_plan_now(
             self.handle, load.handle, wish.handle, self._available, now, duration_s, *self._out
         )
-        return self.found()
+        return bool(self.outcome.count)
 
     def later(self, wish: Wish, not_before: int, duration_s: int) -> int:
         """Books the job and returns its start, or 0 if it never fits."""

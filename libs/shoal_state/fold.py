@@ -5,13 +5,15 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 from msgspec.structs import replace
 
-from shoal_config.model import Config
+from shoal_config.model import Config, NodeStatus
 from shoal_config.reader import only_default
 from shoal_messages import events as e
 from shoal_messages.jobs import JobState, MailType, Reason
 from shoal_messages.requests import MEMORY_S
 from shoal_messages.usage import worst
-from shoal_state.model import Array, Ending, Job, Node, Run, State, Step
+from shoal_state import metering
+from shoal_state.metering import Meter
+from shoal_state.model import Array, Ending, Job, Node, Preempted, Run, State, Step
 from shoal_syntax import hostlist
 from shoal_syntax.tasks import TaskSet
 
@@ -109,6 +111,7 @@ def _configured(state: State, event: e.ClusterConfigured, at: float) -> None:
             node.status, node.reason = group.status, group.reason
             node.reason_by, node.reason_at = ("root", at) if group.reason else ("", 0)
     state.loaded, state.nodes = event.config, nodes
+    state.founded_at = state.founded_at or int(at)
     state.next_job_id = max(state.next_job_id, event.config.first_job_id)
     state.changes.nodes.update(before, nodes)
     _configure(state, event.config)
@@ -120,6 +123,30 @@ def _partition_updated(state: State, event: e.PartitionUpdated, at: float) -> No
     partitions = [new if each.name == new.name else each for each in state.config.partitions]
     updated = only_default(partitions, new.name) if new.default else tuple(partitions)
     _configure(state, replace(state.config, partitions=updated))
+
+
+@_rule
+def _policy_changed(state: State, event: e.PolicyChanged, at: float) -> None:
+    for entity in event.put:
+        state.register.file(entity)
+    for entity in event.removed:
+        state.register.file(entity, remove=True)
+    for job in state.jobs.values():
+        _open_meter(state, job, at)
+    state.changes.config = True
+
+
+def _open_meter(state: State, job: Job, at: float) -> None:
+    """A user with no account has a share from their first job on."""
+    if (payer := state.register.payer(job.spec)) not in state.meters:
+        state.meters[payer] = Meter(at)
+
+
+def _charge(state: State, run: Run, at: float, sign: int) -> None:
+    for key in run.meters:
+        if key not in state.meters:
+            state.meters[key] = Meter(at)
+        state.meters[key].turn(at, state.config, run.tres, sign * run.usage_factor)
 
 
 @_rule
@@ -141,7 +168,11 @@ def _nodes_lost(state: State, event: e.NodesLost, at: float) -> None:
 
 @_rule
 def _node_status_set(state: State, event: e.NodeStatusSet, at: float) -> None:
-    for node in _touch_nodes(state, hostlist.expand(event.nodes)):
+    names, groups = hostlist.expand(event.nodes), state.config.groups_by_node
+    for name, node in zip(names, _touch_nodes(state, names), strict=True):
+        if event.status is NodeStatus.UP and node.down_since:
+            state.outages.append((groups[name].cpus, node.down_since, int(at)))
+        node.down_since = 0 if event.status is NodeStatus.UP else node.down_since or int(at)
         node.status, node.reason, node.reason_by = event.status, event.reason, event.user
         node.reason_at = at if event.reason else 0
 
@@ -164,6 +195,7 @@ def _admit(state: State, job: Job) -> None:
 def _submitted(state: State, event: e.JobSubmitted, at: float) -> None:
     job = Job(event.job, event.spec, event.terms, event.trace, submitted_at=at)
     _open_conditions(job)
+    _open_meter(state, job, at)
     if event.tasks:
         job.array_id, job.tasks = job.id, TaskSet.parse(event.tasks)
         state.arrays[job.id] = Array(job.tasks, event.throttle)
@@ -224,7 +256,7 @@ def _released(state: State, event: e.JobsReleased, at: float) -> None:
 def _waiting(state: State, event: e.JobsWaiting, at: float) -> None:
     for job_id in event.jobs:
         job = _touch(state, job_id)
-        job.reason = event.reason
+        job.reason, job.limit = event.reason, event.limit
         eligible_at = job.eligible_at or max(at, job.spec.begin)
         job.eligible_at = 0 if event.reason in _NOT_ELIGIBLE else eligible_at
 
@@ -253,6 +285,10 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
     occupied = {share.node: share for share in event.shares}
     terms = next(terms for terms in job.terms if terms.partition == event.partition)
     job.state, job.reason, job.eligible_at = JobState.RUNNING, Reason.NONE, job.eligible_at or at
+    register, partition = state.register, state.config.partition(event.partition)
+    qos = register.qos_of(job.spec)
+    named = dict.fromkeys((qos.name, partition.qos if partition else ""))
+    limited = (name for name in named if name in register.qos and register.qos[name].limits)
     job.run = Run(
         spec=job.spec,
         terms=replace(terms, minutes=event.minutes),
@@ -262,7 +298,12 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
         occupied=occupied,
         # A script's own node runs its prolog last, and then the script.
         unprepared=set(list(occupied)[bool(job.spec.payload) :] if event.await_prologs else ()),
+        priority=event.priority,
+        tres=metering.given(event.shares, event.partition, state.config),
+        meters=(register.payer(job.spec), *((metering.QOS, name) for name in limited)),
+        usage_factor=qos.usage_factor,
     )
+    _charge(state, job.run, at, +1)
     for node, share in zip(_touch_nodes(state, occupied), event.shares, strict=True):
         node.shares[job.id] = share
     _count_licenses(state, job.run, +1)
@@ -276,6 +317,12 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
 
 
 @_rule
+def _preempted(state: State, event: e.JobPreempted, at: float) -> None:
+    _, run = _touch_run(state, event.job)
+    run.preempted = Preempted(event.by, event.how, at + event.grace_s)
+
+
+@_rule
 def _prepared(state: State, event: e.NodePrepared, at: float) -> None:
     _touch_run(state, event.job)[1].unprepared.remove(event.node)
 
@@ -285,6 +332,7 @@ def _suspended(state: State, event: e.JobsSuspended, at: float) -> None:
     for job_id in event.jobs:
         job, run = _touch_run(state, job_id)
         job.state, run.suspended_at = JobState.SUSPENDED, at
+        _charge(state, run, at, -1)
 
 
 def _unpause(run: Run, at: float) -> None:
@@ -296,8 +344,10 @@ def _unpause(run: Run, at: float) -> None:
 def _resumed(state: State, event: e.JobsResumed, at: float) -> None:
     for job_id in event.jobs:
         job, run = _touch_run(state, job_id)
-        job.state = JobState.RUNNING
+        job.state, run.preempted = JobState.RUNNING, run.doomed
         _unpause(run, at)
+        _charge(state, run, at, +1)
+        state.changes.nodes.update(run.occupied)
 
 
 @_rule
@@ -313,6 +363,8 @@ def _ending(state: State, event: e.JobsEnding, at: float) -> None:
         job.ending = Ending(event.outcome, ended_at, event.detail, event.cancelled_by)
         job.reason, job.requeued = event.reason, False
         if job.run:
+            if job.state is JobState.RUNNING:
+                _charge(state, job.run, at, -1)
             job.state = JobState.COMPLETING
             _unpause(job.run, ended_at)
             state.changes.nodes.update(job.run.occupied)

@@ -4,7 +4,7 @@ from collections import deque
 
 from msgspec import Struct, field
 
-from shoal_config.model import Config, NodeStatus
+from shoal_config.model import Config, NodeStatus, Preemption
 from shoal_messages.answers import Answer
 from shoal_messages.events import Host, MailQueued
 from shoal_messages.jobs import (
@@ -16,12 +16,13 @@ from shoal_messages.jobs import (
     Share,
     Terms,
 )
+from shoal_messages.policy import Payer, Tres
 from shoal_messages.steps import StepSpec
 from shoal_messages.usage import Exit
 from shoal_state.history import Outcomes, Standing, TaskIds
+from shoal_state.metering import Meter
+from shoal_state.register import Register
 from shoal_syntax.tasks import TaskSet
-
-BASE_PRIORITY = 2**31  # Leaves room for any --nice.
 
 
 class Step(Struct, gc=False):
@@ -41,6 +42,12 @@ class Step(Struct, gc=False):
     detail: str = ""
 
 
+class Preempted(Struct, frozen=True, gc=False):
+    by: int
+    how: Preemption
+    grace_ends_at: float
+
+
 class Run(Struct, gc=False):
     """What an attempt has once it has started."""
 
@@ -51,6 +58,11 @@ class Run(Struct, gc=False):
     nodelist: str
     occupied: dict[str, Share]
     unprepared: set[str]
+    priority: int
+    tres: Tres
+    meters: tuple[Payer, ...]
+    usage_factor: float
+    preempted: Preempted | None = None
     suspended_at: float = 0
     paused_s: float = 0
     exit: Exit | None = None
@@ -63,6 +75,14 @@ class Run(Struct, gc=False):
     def due_at(self) -> float:
         """When the time limit runs out."""
         return self.started_at + self.paused_s + 60 * self.terms.minutes
+
+    @property
+    def lends_cpus(self) -> bool:
+        return self.preempted is not None and self.preempted.how is Preemption.SUSPEND
+
+    @property
+    def doomed(self) -> Preempted | None:
+        return None if self.lends_cpus else self.preempted
 
 
 class Ending(Struct, frozen=True, gc=False):
@@ -86,6 +106,7 @@ class Job(Struct, gc=False):
     attempt: int = 0
     state: JobState = JobState.PENDING
     reason: Reason = Reason.NONE
+    limit: str = ""
     hold: Reason | None = None
     unmet: dict[int, bool] | None = None  # Open conditions, and whether each has failed.
     eligible_at: float = 0
@@ -104,8 +125,8 @@ class Job(Struct, gc=False):
         return self.state is JobState.RUNNING and not (self.run and self.run.unprepared)
 
     @property
-    def priority(self) -> int:
-        return 0 if self.hold else self.spec.priority or BASE_PRIORITY - self.spec.nice
+    def reason_code(self) -> str:
+        return self.limit if self.reason is Reason.LIMIT else self.reason.value
 
     @property
     def partitions(self) -> tuple[str, ...]:
@@ -164,6 +185,7 @@ class Node(Struct):
     host: Host | None = None
     shares: dict[int, Share] = {}
     busy_at: float = 0
+    down_since: int = 0
 
     @property
     def available(self) -> bool:
@@ -190,6 +212,10 @@ class State(Struct):
     arrays: dict[int, Array] = {}
     outcomes: Outcomes = field(default_factory=Outcomes)
     licenses_used: dict[str, int] = {}
+    register: Register = field(default_factory=Register)
+    meters: dict[Payer, Meter] = {}
+    founded_at: int = 0
+    outages: list[tuple[int, int, int]] = []  # So many CPUs were down from one time to another.
     next_job_id: int = 1
     answers: dict[str, Answer] = {}
     answer_expiry: deque[tuple[float, str]] = field(default_factory=deque)

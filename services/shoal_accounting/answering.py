@@ -12,19 +12,23 @@ from nats.aio.msg import Msg
 
 from shoal_accounting import database
 from shoal_accounting.projector import Projector
-from shoal_accounting.sql import select_jobs, select_steps
+from shoal_accounting.sql import Outlook, mentions, select_jobs, select_steps
+from shoal_accounting.standing import hides, policy_view
+from shoal_bus import calls
 from shoal_bus.connection import MAX_PAYLOAD, Bus
 from shoal_messages.queries import (
     KEEPALIVE_S,
     Await,
     DescribeCluster,
+    DescribePolicy,
     ListJobs,
     ListSteps,
     Page,
     Query,
 )
-from shoal_messages.requests import PATIENCE_S
+from shoal_messages.requests import PATIENCE_S, Estimate
 from shoal_state import State
+from shoal_state.fair_tree import fair_shares
 from shoal_telemetry.logs import log
 
 _ROWS_PER_PAGE = 2500
@@ -88,9 +92,12 @@ class Answering:
                     -1,
                 )
                 self._check(position, query)
-                data = view.encode()
-                for start in range(0, len(data), _PAGE_BYTES):
-                    yield data[start : start + _PAGE_BYTES], start + _PAGE_BYTES >= len(data)
+                for page in _in_pieces(view.encode()):
+                    yield page
+            case DescribePolicy():
+                policy = policy_view(self._projector.state, question, query.caller, time.time())
+                for page in _in_pieces(_encode(policy)):
+                    yield page
             case ListJobs() | ListSteps():
                 async for page in self._list(question, query):
                     yield page
@@ -124,7 +131,10 @@ class Answering:
         if isinstance(question, ListSteps):
             sql, parameters = select_steps(question)
         else:
-            sql, parameters = select_jobs(question, self._projector.state.config, int(time.time()))
+            state, outlook = self._projector.state, await self._outlook(question, query)
+            only_uid = query.caller.uid if hides(state, query.caller, "jobs") else None
+            now = int(time.time())
+            sql, parameters = select_jobs(question, state.config, now, outlook, only_uid)
         async with self._pool.acquire() as connection:
             self._check(await connection.fetchval("SELECT position FROM shoal.checkpoint"), query)
             if isinstance(question, ListJobs) and self._are_plain_jobs(question):
@@ -139,10 +149,37 @@ class Answering:
                     for page in _encoded(rows, last):
                         yield page
 
+    async def _outlook(self, question: ListJobs, query: Query) -> Outlook:
+        state, outlook, now = self._projector.state, Outlook(), time.time()
+        ids = tuple(ref.id for ref in question.filter.selection.refs)
+        if ids and not any(_is_waiting(state, job) for job in ids):
+            return outlook
+        if mentions(question, "priority"):
+            outlook.fair_shares = fair_shares(state, now)
+        if (
+            mentions(question, "planned_at", "planned_nodes", "start")
+            and not question.filter.history
+        ):
+            answer = await calls.ask_of_plan(
+                self._bus, query.caller, Estimate(now, ids), query.trace
+            )
+            outlook.estimates = answer and answer.estimates
+        return outlook
+
     def _are_plain_jobs(self, question: ListJobs) -> bool:
         """Then the answer is no longer than the question, and needs no cursor."""
         arrays, refs = self._projector.state.arrays, question.filter.selection.refs
         return bool(refs) and not any(ref.id in arrays for ref in refs)
+
+
+def _is_waiting(state: State, job_id: int) -> bool:
+    job = state.jobs.get(job_id)
+    return job_id in state.arrays or bool(job and not job.run)
+
+
+def _in_pieces(data: bytes) -> Iterator[tuple[bytes, bool]]:
+    for start in range(0, len(data), _PAGE_BYTES):
+        yield data[start : start + _PAGE_BYTES], start + _PAGE_BYTES >= len(data)
 
 
 def _has_come(state: State, question: Await) -> bool:

@@ -102,6 +102,8 @@ class Projector:
 
     def _changed_rows(self) -> tuple[object, ...]:
         state, changes = self.state, self.state.take_changes()
+        if changes.config:  # Priorities and payers depend on it.
+            changes.jobs |= {(j.id, j.attempt): j for j in state.jobs.values() if not j.finished}
         specs: dict[int, Json] = {}  # An array's tasks share one.
         for job in changes.jobs.values():
             if id(job.spec) not in specs:

@@ -9,7 +9,7 @@ from shoal_messages.jobs import STATE_CODES, JobSpec, JobState, Reason, Sizing
 from shoal_messages.queries import JobRow, Json, NodeRow, RunFacts
 from shoal_messages.steps import NO_STEP
 from shoal_messages.usage import Exit
-from shoal_state import Job, Node, State, Step
+from shoal_state import Job, Node, State, Step, priority
 from shoal_syntax.durations import UNLIMITED
 from shoal_syntax.gres import GPU, Gres
 
@@ -58,7 +58,10 @@ def job_row(state: State, job: Job, spec_json: Json) -> JobRow:
         outcome=STATE_CODES[ending.outcome if ending else job.state],
         reason=_reason(job, exit_status),
         dependency=_dependency(job, spec) if job.unmet else "",
-        priority=job.priority,
+        priority=run.priority if run else priority.fixed_part(state, job, terms),
+        payer="/".join(state.register.payer(spec)) if priority.accrues(job) else "",
+        planned_at=0,
+        planned_nodes="",
         minutes=terms.minutes,
         submitted_at=int(job.submitted_at),
         eligible_at=int(job.eligible_at),
@@ -119,7 +122,7 @@ def _reason(job: Job, exit_status: Exit) -> str:
         return f"RaisedSignal:{exit_status.signal}({strsignal(exit_status.signal)})".replace(
             " ", "_"
         )
-    return job.reason.value
+    return job.reason_code
 
 
 def _dependency(job: Job, spec: JobSpec) -> str:
@@ -128,6 +131,10 @@ def _dependency(job: Job, spec: JobSpec) -> str:
         f"{conditions[index]}({'failed' if failed else 'unfulfilled'})"
         for index, failed in (job.unmet or {}).items()
     )
+
+
+def _lends(job: Job) -> bool:
+    return bool(job.run and job.run.lends_cpus)
 
 
 def node_row(state: State, name: str, node: Node) -> NodeRow:
@@ -145,7 +152,7 @@ def node_row(state: State, name: str, node: Node) -> NodeRow:
         host=node.host,
         jobs=len(shares),
         completing=any(state.jobs[job].ending for job in node.shares),
-        cpus=sum(share.cpus for share in shares),
+        cpus=sum(share.cpus for job, share in node.shares.items() if not _lends(state.jobs[job])),
         memory_mb=sum(share.memory_mb for share in shares),
         gres=tuple(Gres(*kind, count) for kind, count in gres.items()),
         gpu_indexes=tuple(sorted(index for share in shares for index in share.gpu_indexes)),

@@ -2,10 +2,13 @@
 
 from msgspec import Struct
 
+from shoal_accounting.rows import as_json
 from shoal_accounting.schema import UNFINISHED
 from shoal_config.model import Config
 from shoal_messages.jobs import DEFAULT_QOS, STATE_CODES, JobSpec, Resources
+from shoal_messages.policy import Payer
 from shoal_messages.queries import JobFilter, JobRow, ListJobs, ListSteps
+from shoal_state import priority
 from shoal_syntax.jobids import JobRef
 from shoal_syntax.tasks import TaskSet
 
@@ -21,9 +24,16 @@ _SORT_KEYS = (
         "end": "coalesce(nullif(ended_at, 0), nullif(started_at, 0) + paused_s + 60 * minutes)",
         "group": "spec -> 'user' ->> 'group'",
         "memory": "(facts -> 'size' -> 'memory' ->> 'mb')::bigint",
-        "start": "coalesce(nullif(started_at, 0), nullif(eligible_at, 0), 1::bigint << 62)",
+        "start": "coalesce(nullif(started_at, 0), nullif(planned_at, 0), 1::bigint << 62)",
     }
 )
+
+
+class Outlook(Struct):
+    """What is true only at the time of asking, and so is not stored."""
+
+    fair_shares: dict[Payer, float] | None = None
+    estimates: list[tuple[int, int, str]] | None = None
 
 
 class Statement(Struct):
@@ -67,9 +77,43 @@ def select_steps(question: ListSteps) -> tuple[str, list[object]]:
     return sql, [*zip(*question.attempts, strict=True), question.running]
 
 
-def select_jobs(question: ListJobs, config: Config, now: int) -> tuple[str, list[object]]:
+def mentions(question: ListJobs, *names: str) -> bool:
+    used = {*question.columns, *(key.removeprefix("-") for key in question.order)}
+    states = question.filter.selection.states
+    return not used.isdisjoint(names) and (not states or "PENDING" in states)
+
+
+def _with_outlook(statement: Statement, source: str, config: Config, outlook: Outlook) -> str:
+    live = {}
+    if outlook.fair_shares is not None:
+        weights = priority.weights(config)
+        points = {"/".join(k): int(weights.fair_share * v) for k, v in outlook.fair_shares.items()}
+        share = f"({statement.bind(as_json(points), 'jsonb')} -> payer)::bigint"
+        longest = statement.bind(config.max_age_s or 1)
+        waited = f"least(greatest({statement.bind(statement.now)} - eligible_at, 0), {longest})"
+        age = f"{statement.bind(int(weights.age))} * {waited} * (eligible_at > 0)::int / {longest}"
+        total = f"greatest(priority + coalesce({share}, 0) + {age}, 1)"
+        live["priority"] = f"CASE WHEN payer = '' THEN priority ELSE {total} END"
+    if outlook.estimates:
+        columns = zip(*outlook.estimates, strict=True)
+        arrays = ", ".join(map(statement.bind, columns, ("bigint[]", "bigint[]", "text[]")))
+        source += (
+            f" LEFT JOIN unnest({arrays}) AS plan (job, at, place) ON job = id AND state = 'PD'"
+        )
+        live |= {"planned_at": "coalesce(at, 0)", "planned_nodes": "coalesce(place, '')"}
+    fields = ", ".join(
+        f"{live[name]} AS {name}" if name in live else name for name in JobRow._fields
+    )
+    return f"(SELECT {fields} FROM {source}) AS jobs" if live else source
+
+
+def select_jobs(
+    question: ListJobs, config: Config, now: int, outlook: Outlook, only_uid: int | None
+) -> tuple[str, list[object]]:
     statement, wanted = Statement(now), question.filter
     source = _by_id(statement, wanted.selection.refs) if wanted.selection.refs else "shoal.jobs"
+    source = _with_outlook(statement, source, config, outlook)
+    statement.one_of("uid", () if only_uid is None else (only_uid,), "bigint")
     if wanted.history:
         _in_history(statement, wanted)
     else:

@@ -25,6 +25,7 @@ _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 1  # Between samples.
 _CAUSES: dict[JobState | None, str] = {
     JobState.TIMEOUT: " DUE TO TIME LIMIT",
     JobState.REQUEUED: " DUE TO JOB REQUEUE",
+    JobState.PREEMPTED: " DUE TO PREEMPTION",
     JobState.NODE_FAIL: " DUE TO NODE FAILURE",
 }
 

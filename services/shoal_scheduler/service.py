@@ -29,6 +29,7 @@ from shoal_syntax import hostlist
 from shoal_telemetry.logs import log
 
 _MESSAGES_PER_TURN = 2000
+_HOPS_FROM_SOCKET = 6
 _decode = msgspec.msgpack.Decoder(Inbound).decode
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -108,6 +109,9 @@ class _Loop:
                 alarm = asyncio.get_running_loop().call_later(pause_s, self._stirred.set)
                 await self._stirred.wait()
                 alarm.cancel()
+            elif not self._inbox:  # Between slices of a plan, messages must get through.
+                for _ in range(_HOPS_FROM_SOCKET):
+                    await asyncio.sleep(0)
 
     async def _call_roll(self) -> None:
         self._sessions = Sessions(self._scheduler.state, time.monotonic())

@@ -24,13 +24,15 @@ from shoal_messages.queries import (
     Await,
     ClusterView,
     DescribeCluster,
+    DescribePolicy,
     JobFilter,
     JobRow,
     ListJobs,
     ListSteps,
+    PolicyView,
     Rows,
 )
-from shoal_messages.requests import PATIENCE_S, AnyAction, Request
+from shoal_messages.requests import PATIENCE_S, AnyAction, Explain, Request
 from shoal_messages.streams import ToNodes, subject
 from shoal_messages.usage import Usage
 from shoal_submit.call import Call
@@ -170,7 +172,17 @@ class Cluster:
             return await self._backend.submit_line(spec.payload)
 
     async def _whole(self, question: AnyQuestion) -> bytes:
-        return b"".join([page async for page in self._backend.queries.pages(question, self._trace)])
+        return b"".join([page async for page in self._pages(question)])
+
+    def _pages(self, question: AnyQuestion) -> AsyncIterator[bytes]:
+        return self._backend.queries.pages(question, self._call.caller, self._trace)
+
+    async def policy(self, **parts: bool) -> PolicyView:
+        return msgspec.msgpack.decode(await self._whole(DescribePolicy(**parts)), type=PolicyView)
+
+    async def explain(self, job: int) -> Answer | None:
+        action = Explain(time.time(), job)
+        return await calls.ask_of_plan(self._backend.bus, self._call.caller, action, self._trace)
 
     async def view(self) -> ClusterView:
         return _decode_view(await self._whole(DescribeCluster()))
@@ -183,7 +195,7 @@ class Cluster:
         return msgspec.msgpack.decode(await self._whole(question), type=bool)
 
     async def pages(self, question: ListJobs | ListSteps) -> AsyncIterator[Rows]:
-        async for page in self._backend.queries.pages(question, self._trace):
+        async for page in self._pages(question):
             yield _decode_rows(page)
 
     async def jobs(self, wanted: JobFilter, *order: str) -> AsyncIterator[JobRow]:

@@ -143,7 +143,8 @@ class Simulation:
         for name, node in state.nodes.items():
             built, shares = state.config.groups_by_node[name], node.shares.values()
             gpus = [index for share in shares for index in share.gpu_indexes]
-            own_cpus = sum(share.cpus for share in shares if not share.shared)
+            using = [s for job, s in node.shares.items() if not state.jobs[job].run.lends_cpus]
+            own_cpus = sum(share.cpus for share in using if not share.shared)
             assert own_cpus + max((s.cpus for s in shares if s.shared), default=0) <= built.cpus
             assert sum(share.memory_mb for share in shares) <= built.memory_mb
             assert len(gpus) == len(set(gpus)) <= built.gpus

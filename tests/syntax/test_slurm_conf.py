@@ -73,6 +73,6 @@ def test_a_bad_line_is_named_with_its_file_number_and_cause(tmp_path, line, numb
 
 
 def test_an_unsupported_key_that_asks_for_nothing_is_harmless(tmp_path):
-    (path := tmp_path / "slurm.conf").write_text(f"{CLEAN}UsePAM=1 PrivateData=none\n")
+    (path := tmp_path / "slurm.conf").write_text(f"{CLEAN}UsePAM=1 MCSPlugin=mcs/none\n")
     support = {pair.key: support for pair, support in check(path).keys}
-    assert (support["UsePAM"], support["PrivateData"]) == (Support.UNSUPPORTED, Support.NO_MEANING)
+    assert (support["UsePAM"], support["MCSPlugin"]) == (Support.UNSUPPORTED, Support.NO_MEANING)

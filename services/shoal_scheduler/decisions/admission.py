@@ -7,41 +7,57 @@ from msgspec.structs import replace
 from shoal_config.model import Config, Enforcement, Partition, PartitionState
 from shoal_messages.answers import Error, Refused
 from shoal_messages.jobs import JobSpec, Reason, Resources, Terms
+from shoal_messages.policy import Level
 from shoal_messages.requests import Caller
-from shoal_scheduler.decisions.inventory import Inventory
+from shoal_scheduler.decisions import entitlements
+from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.sizing import size_in
+from shoal_state import State
 from shoal_syntax.durations import UNLIMITED, short_limit
 from shoal_syntax.gres import GPU
 
 
-def is_admin(caller: Caller, config: Config) -> bool:
-    return caller.uid == 0 or caller.name == config.admin_user
+def is_operator(caller: Caller, state: State) -> bool:
+    """Whether the caller may act on anyone's jobs."""
+    return state.register.level(caller, state.config) >= Level.OPERATOR
 
 
-def with_defaults(spec: JobSpec, config: Config) -> JobSpec:
+def with_defaults(spec: JobSpec, state: State) -> JobSpec:
+    config, register = state.config, state.register
+    spec = replace(spec, account=spec.account.lower(), qos=spec.qos.lower())
+    payer = register.payer(spec)
     default = next((partition.name for partition in config.partitions if partition.default), None)
     if not (spec.partitions or default):
         raise Refused(Error.NO_PARTITION, f"choose one with -p: {_partition_names(config)}")
     return replace(
         spec,
+        account=spec.account or payer[0] * (payer in register.associations),
+        qos=spec.qos or register.default_qos(payer),
         partitions=tuple(dict.fromkeys(spec.partitions)) or (str(default),),
         requeue=bool(spec.payload)
         and (config.requeue_jobs if spec.requeue is None else spec.requeue),
     )
 
 
-def terms_for(inventory: Inventory, spec: JobSpec, caller: Caller) -> tuple[Terms, ...]:
-    """The job's terms in each of its partitions that can run it. Raises Refused if none can."""
-    config = inventory.config
+def terms_for(books: Books, spec: JobSpec, caller: Caller, jobs: int = 0) -> tuple[Terms, ...]:
+    """The job's terms in each of its partitions that can run it. Raises Refused if none can.
+
+    `jobs` is how many it adds to the queue.
+    """
+    inventory, config = books.inventory, books.state.config
     _check_names(config, spec)
+    entitlements.check_membership(books.state, spec)
     granted, refusals = [], []
     for name in spec.partitions:
         partition = inventory.partitions[name]
         minutes = spec.minutes or partition.default_minutes or partition.max_minutes
+        longest = entitlements.longest_minutes(books, spec, name)
+        minutes = minutes if spec.minutes else min(minutes, longest)
         if spec.min_minutes and spec.min_minutes <= minutes:
-            minutes = max(min(minutes, partition.max_minutes), spec.min_minutes)
+            minutes = max(min(minutes, partition.max_minutes, longest), spec.min_minutes)
         try:
             _check_access(partition, config, caller)
+            entitlements.check_partition(books.state, spec, partition)
             _check_limits(partition, config, spec, minutes)
         except Refused as refusal:
             if config.enforce_limits is Enforcement.ALL:
@@ -49,7 +65,9 @@ def terms_for(inventory: Inventory, spec: JobSpec, caller: Caller) -> tuple[Term
             refusals.append(refusal)
             continue
         try:
-            granted.append(Terms(name, minutes, size_in(inventory, name, spec.resources)))
+            terms = Terms(name, minutes, size_in(inventory, name, spec.resources))
+            entitlements.check_quotas(books, spec, terms, jobs)
+            granted.append(terms)
         except Refused as refusal:
             refusals.append(refusal)
     if not granted:
@@ -108,8 +126,6 @@ def _check_names(config: Config, spec: JobSpec) -> None:
             guess = f"did you mean {close[0]}? " if close else ""
             hint = f"{guess}the partitions are: {_partition_names(config)}"
             raise Refused(Error.PARTITION, hint, f"invalid partition specified: {name}")
-    if spec.reservation:
-        raise Refused(Error.RESERVATION, f"there is no reservation {spec.reservation}")
     if spec.resources.all_gres:
         known = {GPU, *config.gres_types, *(g.name for group in config.nodes for g in group.gres)}
         if unknown := [gres.name for gres in spec.resources.all_gres if gres.name not in known]:

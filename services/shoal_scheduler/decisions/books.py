@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
+from math import ceil
 
 from shoal_messages import events as e
-from shoal_placement import Load, NodeSet
+from shoal_placement import Load, NodeSet, Plan, Slice, Stock
 from shoal_scheduler.decisions.inventory import Inventory
+from shoal_scheduler.decisions.quotas import Quotas
 from shoal_state import Job, State, evolve
 from shoal_syntax import hostlist
 from shoal_syntax.tasks import TaskSet
@@ -20,18 +22,60 @@ class Books:
         self.now = 0.0
         self.groups: list[list[e.Event]] = []  # Each group is stored whole or not at all.
         self._actor, self._trace = SCHEDULER, ""
+        self.epoch = 0  # Changes whenever a job that had no room might have some.
+        self.standing_version = 0  # Changes with the nodes that are up, and the licences in use.
         self._take_stock()
 
     def _take_stock(self) -> None:
         self.inventory = Inventory(self.state.config)
         self.load = Load(self.inventory.pool)
-        for node in self.state.nodes.values():
-            for share in node.shares.values():
-                self.load.claim(self.inventory.to_slice(share))
+        self.quotas = Quotas(self.state)
+        licences = {each.name: each.count for each in self.state.config.licenses}
+        self.stocks = {name: Stock(at, 0, licences[name]) for at, name in enumerate(licences)}
+        self.plan = Plan(self.inventory.pool, len(self.stocks))  # Of running jobs alone.
+        self.branches = self.plan.branch(), self.plan.branch()  # For passes to book in.
+        self._held: dict[int, tuple[int, dict[str, Slice]]] = {}
+        for job in self.state.jobs.values():
+            if job.run and job.run.occupied:
+                self._claim(job)
         self.available: NodeSet = 0
         self._recheck(self.state.nodes)
 
+    def _claim(self, job: Job) -> None:
+        assert job.run, f"job {job.id} has not started"
+        run = job.run
+        until = ceil(min(run.due_at, run.doomed.grace_ends_at) if run.doomed else run.due_at)
+        parts = {node: self.inventory.to_slice(share) for node, share in run.occupied.items()}
+        for part in parts.values():
+            self.load.claim(part)
+        for at, licence in enumerate(run.spec.resources.licenses):
+            if stock := self.stocks.get(licence.name):
+                parts[f"{at}:"] = self.plan.stock_slice(stock.stock, licence.count)
+                self.standing_version += 1
+        for part in parts.values():
+            self.plan.hold(part, until, branches=self.branches)
+        self._held[job.id] = until, parts
+
+    def _release(self, job_id: int, nodes: Iterable[str]) -> None:
+        """Its licences, whose keys are no node's name, go with its last node."""
+        until, parts = self._held[job_id]
+        for node in nodes:
+            self.load.release(part := parts.pop(node))
+            self.plan.hold(part, until, -1)
+        if all(key.endswith(":") for key in parts):
+            for part in self._held.pop(job_id)[1].values():
+                self.plan.hold(part, until, -1)
+                self.standing_version += 1
+        self.epoch += 1
+
+    def _reschedule(self, job_id: int) -> None:
+        """After a change to when it will end."""
+        if job_id in self._held and (run := (job := self.state.jobs[job_id]).run):
+            self._release(job_id, run.occupied)
+            self._claim(job)
+
     def _recheck(self, names: Iterable[str]) -> None:
+        self.epoch, self.standing_version = self.epoch + 1, self.standing_version + 1
         for name in names:
             bit = 1 << self.inventory.index[name]
             usable = self.state.nodes[name].available
@@ -45,15 +89,20 @@ class Books:
 
     def emit(self, event: e.Event, about: Job | None = None) -> None:
         event.actor, event.trace = self._actor, self._trace or (about.trace if about else "")
-        if isinstance(event, e.NodeVacated):
-            share = self.state.nodes[event.node].shares[event.job]
-            self.load.release(self.inventory.to_slice(share))
         evolve(self.state, event, self.now)
         self.groups[-1].append(event)
         match event:
             case e.JobStarted():
-                for share in event.shares:
-                    self.load.claim(self.inventory.to_slice(share))
+                self._claim(self.state.jobs[event.job])
+            case e.NodeVacated():
+                self._release(event.job, [event.node])
+            case e.JobUpdated() | e.JobPreempted():
+                self._reschedule(event.job)
+            case e.JobsResumed():
+                for job_id in event.jobs:
+                    self._reschedule(job_id)
+            case e.PolicyChanged():
+                self.quotas = Quotas(self.state)
             case e.NodesRegistered() | e.NodesLost() | e.NodeStatusSet():
                 self._recheck(hostlist.expand(event.nodes))
             case e.ClusterConfigured() | e.PartitionUpdated() | e.NodesRedefined():
@@ -63,6 +112,9 @@ class Books:
         ids = (job.id for job in jobs)
         while batch := list(islice(ids, _IDS_PER_EVENT)):
             self.emit(event_for(batch), jobs[0] if len(jobs) == 1 else None)
+
+    def split_first(self, job: Job) -> Job:
+        return self.split(job, TaskSet.of(job.tasks.first)) if job.tasks else job
 
     def split(self, job: Job, tasks: TaskSet) -> Job:
         """The job that holds just these of `job`'s waiting tasks."""

@@ -7,7 +7,8 @@ from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refused
 from shoal_messages.jobs import JobState, Reason, SignalScope
-from shoal_scheduler.decisions.admission import is_admin
+from shoal_messages.policy import Level
+from shoal_scheduler.decisions.admission import is_operator
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.selecting import pick
 from shoal_state import Job
@@ -54,7 +55,7 @@ def hold(books: Books, caller: r.Caller, action: r.Hold) -> Answer:
 
 
 def _hold(books: Books, caller: r.Caller, jobs: list[Job], user_may_release: bool) -> None:
-    admin = is_admin(caller, books.state.config)
+    admin = is_operator(caller, books.state)
     # A user's hold must not replace an administrator's, or the user could release it.
     jobs = [job for job in jobs if admin or job.hold is not Reason.HELD_BY_ADMIN]
     for by_admin in (True, False):
@@ -69,7 +70,7 @@ def _hold(books: Books, caller: r.Caller, jobs: list[Job], user_may_release: boo
 def release(books: Books, caller: r.Caller, action: r.Release) -> Answer:
     def check(job: Job) -> None:
         unfinished(job)
-        if job.hold is Reason.HELD_BY_ADMIN and not is_admin(caller, books.state.config):
+        if job.hold is Reason.HELD_BY_ADMIN and not is_operator(caller, books.state):
             raise Refused(Error.ACCESS_DENIED, "an administrator held it, so one must release it")
 
     picked = pick(books, caller, action.jobs, check, not_yours=Error.USER_ID)
@@ -95,14 +96,19 @@ def requeue(books: Books, caller: r.Caller, action: r.Requeue) -> Answer:
     return picked.answer()
 
 
-def require_admin(books: Books, caller: r.Caller, error: Error = Error.USER_ID) -> None:
-    if not is_admin(caller, books.state.config):
-        raise Refused(error, "only root and SlurmUser may do that")
+def require_admin(books: Books, caller: r.Caller) -> None:
+    if books.state.register.level(caller, books.state.config) < Level.ADMINISTRATOR:
+        raise Refused(Error.USER_ID, "only an administrator may do that")
+
+
+def _require_operator(books: Books, caller: r.Caller) -> None:
+    if not is_operator(caller, books.state):
+        raise Refused(Error.ACCESS_DENIED, "only an operator or an administrator may do that")
 
 
 def suspend(books: Books, caller: r.Caller, action: r.Suspend) -> Answer:
     def check(job: Job) -> None:
-        require_admin(books, caller, Error.ACCESS_DENIED)
+        _require_operator(books, caller)
         _on_nodes(job)
 
     picked = pick(books, caller, action.jobs, check)
@@ -112,9 +118,11 @@ def suspend(books: Books, caller: r.Caller, action: r.Suspend) -> Answer:
 
 def resume(books: Books, caller: r.Caller, action: r.Resume) -> Answer:
     def check(job: Job) -> None:
-        require_admin(books, caller, Error.ACCESS_DENIED)
+        _require_operator(books, caller)
         if job.state is not JobState.SUSPENDED:
             raise Refused(Error.NOT_SUSPENDED)
+        if job.run and job.run.lends_cpus:
+            raise Refused(Error.BUSY, "it resumes by itself when the job that preempted it ends")
 
     picked = pick(books, caller, action.jobs, check)
     books.emit_for(picked.jobs, e.JobsResumed)

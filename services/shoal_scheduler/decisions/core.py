@@ -1,7 +1,7 @@
 """One turn of the scheduler: begin it, hand it what has arrived, and finish it."""
 
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from shoal_config.model import Config
@@ -11,15 +11,20 @@ from shoal_messages.answers import Answer, Error, Refusal, Refused
 from shoal_scheduler.decisions import (
     administering,
     controlling,
+    explaining,
+    registering,
     reports,
     stepping,
     submitting,
     updating,
 )
+from shoal_scheduler.decisions.admission import is_operator
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.leases import Leases
 from shoal_scheduler.decisions.waiting import Waiting
 from shoal_state import State, forget_old
+
+_MAX_ESTIMATES = 400_000  # Keeps the answer inside a message.
 
 
 class Scheduler:
@@ -46,6 +51,9 @@ class Scheduler:
             r.Renew: self._leases.renew,
             r.UpdateNodes: administering.update_nodes,
             r.UpdatePartition: administering.update_partition,
+            r.Administer: registering.administer,
+            r.Estimate: self._estimate,
+            r.Explain: self._explain,
             r.Reconfigure: self._reconfigure,
             r.SettleMail: _settle_mail,
             r.Ping: lambda *_: Answer(host=host),
@@ -113,6 +121,34 @@ class Scheduler:
     def lose(self, names: list[str]) -> None:
         self._books.begin()
         reports.lose(self._books, names)
+
+    def _has_estimates(self, as_of: float) -> bool:
+        self._waiting.absorb()
+        return self._waiting.planner.has_estimates(min(as_of, self._books.now))
+
+    def _estimate(self, books: Books, _caller: r.Caller, action: r.Estimate) -> Answer:
+        if not self._has_estimates(action.as_of):
+            return Answer(pending=True)
+        known, soonest = self._waiting.planner.estimates, int(books.now)
+        arrays = (self.state.arrays[job] for job in action.jobs if job in self.state.arrays)
+        named = {*action.jobs, *chain.from_iterable(array.unfinished for array in arrays)}
+        wanted = islice(known.keys() & named if named else known, _MAX_ESTIMATES)
+        return Answer(
+            estimates=[(job, max(known[job][0], soonest), known[job][1]) for job in wanted]
+        )
+
+    def _explain(self, books: Books, caller: r.Caller, action: r.Explain) -> Answer:
+        sees_all = "jobs" not in self.state.config.private or is_operator(caller, self.state)
+        job = self.state.jobs.get(action.job)
+        if not job or not (sees_all or job.spec.user.uid == caller.uid):
+            return Answer(over=True)
+        answer = self._estimate(books, caller, r.Estimate(action.as_of, (job.id,)))
+        if answer.pending:
+            return answer
+        lines = explaining.explain(books, self._waiting.planner, job, name_others=sees_all)
+        return Answer(
+            over=bool(job.run or job.ending), lines=tuple(lines), estimates=answer.estimates
+        )
 
     def _reconfigure(self, books: Books, caller: r.Caller, _action: r.Reconfigure) -> Answer:
         controlling.require_admin(books, caller)

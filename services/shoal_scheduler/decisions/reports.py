@@ -9,6 +9,7 @@ from shoal_messages.requests import Fault, Progress
 from shoal_messages.steps import NO_STEP
 from shoal_messages.usage import Exit
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.preempting import evict
 from shoal_state import Job, Step
 from shoal_syntax import hostlist
 
@@ -111,6 +112,9 @@ def outcome_of(fault: Fault | None, ending: Exit | None) -> tuple[JobState, Reas
 
 
 def _end(books: Books, job: Job, news: Progress) -> None:
+    if job.run and job.run.doomed and not news.fault:
+        evict(books, job, min(news.ended_at, books.now))
+        return
     outcome, reason = outcome_of(news.fault, news.exit)
     never_began = news.fault is Fault.NODE  # So even --no-requeue allows another attempt.
     if never_began and job.run and job.run.steps_started:

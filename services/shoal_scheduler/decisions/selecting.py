@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from shoal_messages.answers import Answer, Error, Refusal, Refused
 from shoal_messages.jobs import DEFAULT_QOS
 from shoal_messages.requests import Caller, Selection
-from shoal_scheduler.decisions.admission import is_admin
+from shoal_scheduler.decisions.admission import is_operator
 from shoal_scheduler.decisions.books import Books
 from shoal_state import Job, State
 from shoal_syntax.jobids import JobRef
@@ -33,7 +33,7 @@ def pick(
     not_yours: Error = Error.ACCESS_DENIED,
 ) -> Picked:
     """The caller's jobs that `check` does not refuse, with named tasks split off their arrays."""
-    state, admin = books.state, is_admin(caller, books.state.config)
+    state, admin = books.state, is_operator(caller, books.state)
     accepted: dict[int, Job] = {}
     refusals: list[Refusal] = []
     matches = _matcher(selection)

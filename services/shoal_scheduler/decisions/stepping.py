@@ -5,7 +5,7 @@ from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Layout, Refused
 from shoal_messages.jobs import JobState
 from shoal_messages.usage import Exit
-from shoal_scheduler.decisions.admission import is_admin
+from shoal_scheduler.decisions.admission import is_operator
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.reports import outcome_of
 from shoal_scheduler.decisions.step_placement import place_step
@@ -17,9 +17,7 @@ MAX_STEPS = 1_000_000
 def owned_job(books: Books, caller: r.Caller, job_id: int, *, or_as_admin: bool = False) -> Job:
     if not (job := books.state.jobs.get(job_id)):
         raise Refused(Error.JOB_ID, f"job {job_id} is not in the queue")
-    if job.spec.user.uid != caller.uid and not (
-        or_as_admin and is_admin(caller, books.state.config)
-    ):
+    if job.spec.user.uid != caller.uid and not (or_as_admin and is_operator(caller, books.state)):
         raise Refused(Error.ACCESS_DENIED, f"job {job_id} belongs to {job.spec.user.name}")
     return job
 

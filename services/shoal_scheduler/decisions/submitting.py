@@ -11,39 +11,40 @@ from shoal_scheduler.decisions import admission, dependencies
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.shapes import Shape, place, requests_for
 from shoal_syntax import hostlist
-from shoal_syntax.tasks import parse_array
+from shoal_syntax.tasks import TaskSet, parse_array
 
 
 def submit(books: Books, caller: Caller, action: Submit) -> Answer:
     state, config = books.state, books.state.config
-    spec = admission.with_defaults(action.spec, config)
-    if not admission.is_admin(caller, config) and (spec.nice < 0 or spec.priority):
+    spec = admission.with_defaults(action.spec, state)
+    if not admission.is_operator(caller, state) and (spec.nice < 0 or spec.priority):
         raise Refused(Error.ACCESS_DENIED, "only an administrator may raise a job's priority")
-    terms = admission.terms_for(books.inventory, spec, caller)
+    tasks, throttle = _array(action.array, config.max_array_size) if action.array else (None, 0)
+    terms = admission.terms_for(books, spec, caller, len(tasks) if tasks else 1)
     admission.check_times(spec, terms, books.now)
     if spec.dependency.conditions:
         spec = replace(spec, dependency=dependencies.checked(state, spec.dependency))
-    tasks, throttle = _array(action.array, config.max_array_size) if action.array else ("", 0)
     if len(state.jobs) - len(state.recently_finished) >= config.max_job_count:
         raise Refused(Error.QUEUE_FULL, f"the queue holds MaxJobCount, {config.max_job_count} jobs")
     job = state.next_job_id
     if action.test_only:
         forecasts = (_forecast(books, spec, each) for each in terms)
         return Answer(job, forecast=min(forecasts, key=lambda forecast: forecast.start))
-    books.emit(e.JobSubmitted(job, spec, terms, tasks, throttle))
+    books.emit(e.JobSubmitted(job, spec, terms, str(tasks) if tasks else "", throttle))
+    books.quotas.notice(state.jobs[job])  # For the next submission of this turn.
     if action.hold:
         books.emit(e.JobsHeld([job]))
     return Answer(job)
 
 
-def _array(text: str, max_size: int) -> tuple[str, int]:
+def _array(text: str, max_size: int) -> tuple[TaskSet, int]:
     try:
         tasks, throttle = parse_array(text)
     except ValueError as error:
         raise Refused(Error.ARRAY, str(error)) from None
     if tasks.last >= max_size:
         raise Refused(Error.ARRAY, f"MaxArraySize allows indexes up to {max_size - 1}")
-    return str(tasks), throttle
+    return tasks, throttle
 
 
 def _forecast(books: Books, spec: JobSpec, terms: Terms) -> Forecast:

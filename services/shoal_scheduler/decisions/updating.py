@@ -18,7 +18,14 @@ from shoal_state import Job
 from shoal_syntax.durations import MAX_MINUTES, UNLIMITED
 
 _RESOURCE_FIELDS = frozenset(Resources.__struct_fields__)
-_NEED_NEW_TERMS = _RESOURCE_FIELDS | {"partitions", "minutes", "min_minutes", "reservation"}
+_NEED_NEW_TERMS = _RESOURCE_FIELDS | {
+    "partitions",
+    "minutes",
+    "min_minutes",
+    "reservation",
+    "account",
+    "qos",
+}
 _ADMIN_ONLY = frozenset({"priority", "admin_comment"})
 _WHILE_RUNNING = _ADMIN_ONLY | {
     "name",
@@ -61,8 +68,8 @@ class _Revision(msgspec.Struct):
         changes |= self._derived(job, changes.pop("end", 0), changes.pop("cpus", 0))
         if job.run and not job.requeued and (fixed := sorted(changes.keys() - _WHILE_RUNNING)):
             raise Refused(Error.NOT_PENDING, f"its {fixed[0]} cannot change once it has started")
-        spec = admission.with_defaults(_with_changes(job.spec, changes), state.config)
-        admin = admission.is_admin(self.caller, state.config)
+        spec = admission.with_defaults(_with_changes(job.spec, changes), state)
+        admin = admission.is_operator(self.caller, state)
         if not admin:
             if _ADMIN_ONLY & changes.keys() or spec.nice < min(job.spec.nice, 0):
                 raise Refused(Error.ACCESS_DENIED, "only an administrator may set that")
@@ -80,7 +87,7 @@ class _Revision(msgspec.Struct):
                 each and minutes <= each.max_minutes for each in partitions
             ):
                 spec = replace(spec, minutes=minutes)
-            terms = admission.terms_for(self.books.inventory, spec, self.caller)
+            terms = admission.terms_for(self.books, spec, self.caller)
         if not job.run:
             admission.check_times(spec, terms, self.books.now)
         return spec, terms

@@ -9,20 +9,19 @@ from itertools import count
 from msgspec.structs import replace
 from sortedcontainers import SortedSet
 
-from shoal_config.model import PartitionState
+from shoal_config.model import PartitionState, Preemption
 from shoal_messages import events as e
 from shoal_messages.answers import Refused
 from shoal_messages.jobs import JobState, Reason, Terms
-from shoal_placement import Slice
-from shoal_scheduler.decisions import mail
+from shoal_scheduler.decisions import mail, preempting
 from shoal_scheduler.decisions.admission import latest_start, limit_passed
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.dependencies import Dependencies
-from shoal_scheduler.decisions.lanes import Lanes
+from shoal_scheduler.decisions.passes import Start
+from shoal_scheduler.decisions.planning import Planner
+from shoal_scheduler.decisions.queueing import FADING_S
 from shoal_state import Job
-from shoal_syntax.tasks import TaskSet
-
-STARTS_PER_TURN = 500  # Then requests get a turn.
+from shoal_state.model import Preempted
 
 _CLOSED = {
     PartitionState.DOWN: Reason.PARTITION_DOWN,
@@ -39,16 +38,20 @@ class Waiting:
         self._tickets = count()
         self._alarms: dict[int, float] = {}  # The earliest timer set for each job.
         self._dependencies = Dependencies(books, self._at)
-        self._lanes = Lanes(books)
+        self.planner = Planner(books)
         self._throttled: dict[int, SortedSet[tuple[int, int]]] = defaultdict(SortedSet)
-        self._reasons: dict[int, Reason] = {}
-        self._worth_a_pass = False
+        self._reasons: dict[int, str] = {}
+        self._second_looks: set[float] = set()
+        self._foreseen: tuple[int, ...] = ()  # Jobs whose change the running pass knows of.
+        self._lenders: dict[int, set[int]] = defaultdict(
+            set
+        )  # Suspended jobs, by who has their CPUs.
         self._state.take_changes()
         self._state.changes.config = True
 
     @property
     def next_due(self) -> float | None:
-        if self._worth_a_pass or self._state.changes.config:
+        if self.planner.has_work or self._state.changes.config:
             return self._books.now
         return self._timers[0][0] if self._timers else None
 
@@ -56,29 +59,50 @@ class Waiting:
         """Draws every consequence of the events so far, and of the time."""
         books = self._books
         books.begin()
-        self._absorb()
+        self.absorb()
         while self._timers and self._timers[0][0] <= books.now:
             heappop(self._timers)[2]()
-        self._absorb()
-        room = STARTS_PER_TURN
-        while self._worth_a_pass and room:
-            self._worth_a_pass = False
-            for job, partition, slices in self._lanes.starts():
-                self._start(job, partition, slices)
-                self._absorb()
-                if not (room := room - 1):
-                    self._worth_a_pass = True
-                    break
-        self._explain()
+        self.absorb()
+        if worked := self.planner.work(self._start):
+            if self._state.config.preempt_type != "preempt/none":
+                preempting.make_room(books, self.planner.front(), self._start)
+                self.absorb()
+            self._watch_limits()
+        self._explain(dict(self.planner.take_reasons()) if worked else {})
 
-    def _absorb(self) -> None:
+    def _begin_afresh(self) -> None:
+        books = self._books
+        self.planner = Planner(books)
+        for reservation in self._state.register.reservations.values():
+            for moment in (reservation.start, reservation.end):
+                self._look_again_at(moment)
+        if ended := [r for r in self._state.register.reservations.values() if r.end <= books.now]:
+            books.emit(e.PolicyChanged(removed=tuple(ended)))
+
+    def _look_again_at(self, moment: float) -> None:
+        def ring() -> None:
+            self._second_looks.remove(moment)
+            self._books.epoch += 1
+            reservations = self._state.register.reservations.values()
+            self._state.changes.config |= any(each.end <= moment for each in reservations)
+
+        if moment > self._books.now and moment not in self._second_looks:
+            self._second_looks.add(moment)
+            self._at(moment, ring)
+
+    def _watch_limits(self) -> None:
+        """Usage fades, so a job that waits for minutes may start with no event at all."""
+        if self._books.quotas.in_force and self._state.config.half_life_s:
+            if any("Minutes" in lane.obstacle for lane in self.planner.queue.lanes()):
+                self._look_again_at((self._books.now // FADING_S + 1) * FADING_S)
+
+    def absorb(self) -> None:
         while True:
             changes = self._state.take_changes()
             if not (changes.jobs or changes.nodes or changes.config):
                 return
-            self._worth_a_pass |= bool(changes.nodes)
             if changes.config:
-                self._lanes = Lanes(self._books)
+                self._begin_afresh()
             for job in list((self._state.jobs if changes.config else changes.jobs).values()):
                 self._review(job)
             for job in changes.started:
@@ -86,6 +110,8 @@ class Waiting:
                 self._dependencies.moved(job)
             for job in changes.finished:
                 mail.on_finish(self._books, job)
+                for lender in self._lenders.pop(job.id, ()):
+                    self._ring(lender)
                 self._dependencies.moved(job)
             for array_id in {
                 job.array_id for job in changes.jobs.values()
@@ -93,12 +119,16 @@ class Waiting:
                 self._unthrottle(array_id)
 
     def _review(self, job: Job) -> None:
-        self._worth_a_pass |= self._lanes.remove(job.id)
+        planner, is_news = self.planner, job.id not in self._foreseen
+        planner.stale |= planner.queue.remove(job.id) and is_news
         self._reasons.pop(job.id, None)
         if self._state.jobs[job.id] is not job:
             self._dependencies.notice(job)
             job = self._state.jobs[job.id]
         self._dependencies.notice(job)
+        self._books.quotas.notice(job)
+        if job.run and job.run.preempted and not job.ending:
+            self._follow_up(job, job.run.preempted)
         if job.state is JobState.RUNNING and job.spec.mail_types:
             self._wake(job, mail.while_running(self._books, job))
         if job.state is not JobState.PENDING or self._give_up_on(job):
@@ -108,10 +138,22 @@ class Waiting:
             self._reasons[job.id] = reason
             return
         try:
-            self._lanes.add(job, options)
-            self._worth_a_pass = True
+            planner.queue.add(job, options)
+            planner.stale |= is_news
         except Refused:
             self._reasons[job.id] = Reason.BAD_CONSTRAINTS
+
+    def _follow_up(self, job: Job, preempted: Preempted) -> None:
+        books, by = self._books, self._state.jobs.get(preempted.by)
+        if preempted.how is Preemption.SUSPEND:
+            if by and by.run and by.run.occupied:
+                self._lenders[by.id].add(job.id)
+            else:
+                books.emit(e.JobsResumed([job.id]), job)
+        elif books.now >= preempted.grace_ends_at:
+            preempting.evict(books, job)
+        else:
+            self._wake(job, preempted.grace_ends_at)
 
     def _give_up_on(self, job: Job) -> bool:
         books, spec = self._books, job.spec
@@ -134,6 +176,8 @@ class Waiting:
             return job.hold
         if job.unmet:
             return Reason.DEPENDENCY_NEVER if _can_never_run(job) else Reason.DEPENDENCY
+        if job.spec.reservation and job.spec.reservation not in self._state.register.reservations:
+            return Reason.RESERVATION_DELETED
         if job.spec.begin > self._books.now:
             self._wake(job, job.spec.begin)
             return Reason.BEGIN_TIME
@@ -168,15 +212,12 @@ class Waiting:
         if not parked:
             del self._throttled[array_id]
 
-    def _start(self, job: Job, partition: str, slices: list[Slice]) -> None:
-        books = self._books
-        books.begin()
+    def _start(self, start: Start) -> None:
+        books, (job, partition, slices, minutes, priority) = self._books, start
         if not slices:
             self._review(job)
             return
-        if job.tasks:
-            job = books.split(job, TaskSet.of(job.tasks.first))
-        minutes = next(terms.minutes for terms in job.terms if terms.partition == partition)
+        source, job = job, books.split_first(job)
         if job.spec.deadline:
             minutes = min(minutes, max(int(job.spec.deadline - books.now) // 60, 1))
         inventory, nodes = books.inventory, self._state.nodes
@@ -184,17 +225,23 @@ class Waiting:
         if per_gpu := job.spec.resources.tasks_per_gpu:
             shares = tuple(replace(s, tasks=len(s.gpu_indexes) * per_gpu) for s in shares)
         await_prologs = bool(self._state.config.rules.prolog)
-        books.emit(e.JobStarted(job.id, partition, minutes, shares, await_prologs), job)
+        books.emit(
+            e.JobStarted(job.id, partition, minutes, shares, await_prologs, max(priority, 1)), job
+        )
+        self._foreseen = source.id, job.id
+        self.absorb()
+        self._foreseen = ()
 
-    def _explain(self) -> None:
-        reasons, self._reasons = self._reasons | dict(self._lanes.take_reasons()), {}
-        changed: dict[Reason, list[Job]] = defaultdict(list)
+    def _explain(self, queued: dict[int, str]) -> None:
+        reasons, self._reasons = self._reasons | queued, {}
+        changed: dict[str, list[Job]] = defaultdict(list)
         for job_id in sorted(reasons):
-            if (job := self._state.jobs[job_id]).reason is not reasons[job_id]:
+            if (job := self._state.jobs[job_id]).reason_code != reasons[job_id]:
                 changed[reasons[job_id]].append(job)
         self._books.begin()
-        for reason, jobs in changed.items():
-            self._books.emit_for(jobs, partial(e.JobsWaiting, reason=reason))
+        for code, jobs in changed.items():
+            reason, limit = (code, "") if isinstance(code, Reason) else (Reason.LIMIT, code)
+            self._books.emit_for(jobs, partial(e.JobsWaiting, reason=reason, limit=limit))
         self._state.take_changes()
 
     def _at(self, due: float, action: Callable[[], None]) -> None:

@@ -236,7 +236,7 @@ SQUEUE = Command(
         VERBOSE,
         refused(
             "-P --priority",
-            "a job has one priority and one line; sort with -S -p",
+            "a job has one line; sprio has one for each partition",
             "SQUEUE_PRIORITY",
         ),
         *NO_JSON,

@@ -204,6 +204,7 @@ FIELDS = tuple(
                     cpus * _planned(eligible_at, started_at, ended_at, style)
                 ),
             ),
+            _field("Reservation", 20, lambda spec: spec.reservation),
             _field("Priority", 10, lambda priority: priority),
             _field("QOS", 10, lambda spec: spec.qos or DEFAULT_QOS),
             _field("QOSREQ", 10, lambda spec: spec.qos),
@@ -310,7 +311,7 @@ FIELDS = tuple(
             *_blank("""AssocID:7 AveCPUFreq:10 AvePages:10 AveVMSize:10 BlockID:16 ConsumedEnergy:14
         ConsumedEnergyRaw:17 Container:19 DBIndex:21 FailedNode:8 Flags:19 MaxPages:8
         MaxPagesNode:12 MaxPagesTask:14 MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14 McsLabel:12
-        OriginalSLUID:14 QOSRAW:6 ReqReservation:20 Reservation:20 ReservationId:8
+        OriginalSLUID:14 QOSRAW:6 ReqReservation:20 ReservationId:8
         SegmentSize:11 SLUID:14
         TRESUsageInMaxNode:18 TRESUsageInMaxTask:18 TRESUsageInMinNode:18 TRESUsageInMinTask:18
         TRESUsageOutMaxNode:19 TRESUsageOutMaxTask:19 TRESUsageOutMinNode:19 TRESUsageOutMinTask:19

@@ -127,8 +127,8 @@ FIELDS = (
     Field(
         "%S StartTime",
         "START_TIME",
-        lambda started_at, ended_at, eligible_at, reason, style: style.moment(
-            texts.expected_start(started_at, ended_at, eligible_at, reason)
+        lambda started_at, ended_at, eligible_at, reason, planned_at, style: style.moment(
+            texts.expected_start(started_at, ended_at, eligible_at, reason, planned_at)
         ),
         order="start",
     ),
@@ -136,7 +136,12 @@ FIELDS = (
     Field("%T State", "STATE", lambda state: STATE_NAMES[state]),
     Field("%u UserName", "USER", lambda username: username),
     Field("%U UserID", "UID", lambda uid: uid),
-    Field("%v Reservation", "RESERVATION", NULL),
+    Field(
+        "%v Reservation",
+        "RESERVATION",
+        lambda spec: spec.reservation or NULL,
+        order="spec.reservation",
+    ),
     Field("%V SubmitTime", "SUBMIT_TIME", lambda submitted_at, style: style.moment(submitted_at)),
     Field("%w WCKey", "WCKEY", lambda spec: spec.wckey or NULL, order="spec.wckey"),
     Field(
@@ -150,7 +155,7 @@ FIELDS = (
     ),
     Field("%X CoreSpec", "CORE_SPEC", "N/A"),
     Field("%y Nice", "NICE", lambda spec: spec.nice, order="-priority"),
-    Field("%Y SchedNodes", "SCHEDNODES", NULL),
+    Field("%Y SchedNodes", "SCHEDNODES", lambda planned_nodes: planned_nodes or NULL),
     Field("%z SCT", "S:C:T", texts.layout),
     Field("%Z WorkDir", "WORK_DIR", lambda spec: spec.workdir, order="spec.workdir"),
     Field("AccrueTime", "ACCRUE_TIME", lambda eligible_at, style: style.moment(eligible_at)),

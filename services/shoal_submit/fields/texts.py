@@ -29,8 +29,10 @@ def job_label(array_id: int, task: int | None, tasks: str, throttle: int, style:
     return str(array_id) if task is None else f"{array_id}_{task}"
 
 
-def expected_start(started_at: int, ended_at: int, eligible_at: int, reason: str) -> int:
-    return started_at or ended_at or (eligible_at if reason == "BeginTime" else 0)
+def expected_start(
+    started_at: int, ended_at: int, eligible_at: int, reason: str, planned_at: int
+) -> int:
+    return started_at or ended_at or (eligible_at if reason == "BeginTime" else planned_at)
 
 
 def expected_end(started_at: int, ended_at: int, paused_s: int, minutes: int) -> int:

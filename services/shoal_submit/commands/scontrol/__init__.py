@@ -8,6 +8,7 @@ from shoal_messages.queries import JobFilter
 from shoal_submit import filters
 from shoal_submit.call import Call
 from shoal_submit.cluster import Cluster
+from shoal_submit.commands.scontrol import reservations
 from shoal_submit.commands.scontrol.show import show
 from shoal_submit.commands.scontrol.update import accepted, report_on_jobs, update
 from shoal_submit.commands.scontrol.words import Context, keyword
@@ -111,10 +112,13 @@ _HOLD_FAILED = "slurm_suspend error:"
 
 # Where verbs begin alike, an abbreviation means the earlier.
 _VERBS: dict[str, tuple[Verb, str]] = {
-    "show": (show, "job, node, partition, config, licenses, hostnames, hostlist or hostlistsorted"),
+    "show": (
+        show,
+        "job, node, partition, reservation, config, licenses, hostnames or hostlist[sorted]",
+    ),
     "update": (
         update,
-        "JobId=ID, NodeName=HOSTS or PartitionName=NAME, and Key=Value for each change",
+        "JobId, NodeName, PartitionName or ReservationName, and Key=Value for each change",
     ),
     "hold": (_on_jobs("hold", r.Hold, _HOLD_FAILED), "keep jobs from starting"),
     "uhold": (
@@ -129,6 +133,11 @@ _VERBS: dict[str, tuple[Verb, str]] = {
     ),
     "suspend": (_on_jobs("suspend", r.Suspend), "pause running jobs, which keep their resources"),
     "resume": (_on_jobs("resume", r.Resume), "let paused jobs go on"),
+    "create": (
+        partial(reservations.change, "add"),
+        "reservation, with StartTime, Duration, Users and Nodes",
+    ),
+    "delete": (partial(reservations.change, "delete"), "ReservationName=NAME"),
     "write": (_write, "batch_script JOB [FILE or -]: save a job's script"),
     "ping": (_ping, "say whether the scheduler answers"),
     "reconfigure": (_reconfigure, "read slurm.conf again"),

@@ -38,7 +38,8 @@ def job_record(job: JobRow, submit_line: str, style: Style) -> list[str]:
         *_times(job, spec, style),
         f"Partition={job.partition} AllocNode:Sid={spec.submit_host}:{spec.submit_session}",
         f"ReqNodeList={asked.nodelist or NULL} ExcNodeList={asked.exclude or NULL}",
-        f"NodeList={job.nodelist}",
+        " ".join([f"NodeList={job.nodelist}", *_optional(SchedNodeList=job.planned_nodes)]),
+        *_optional(Reservation=spec.reservation),
         *_optional(BatchHost=texts.batch_host(facts)),
         *_resources(job, spec, facts, style),
         f"Command={spec.command or NULL}",
@@ -75,7 +76,9 @@ def _times(job: JobRow, spec: JobSpec, style: Style) -> list[str]:
         return style.moment(at, "Unknown")
 
     ran_s = style.elapsed(job.started_at, job.stopped_at, job.paused_s)
-    start = texts.expected_start(job.started_at, job.ended_at, job.eligible_at, job.reason)
+    start = texts.expected_start(
+        job.started_at, job.ended_at, job.eligible_at, job.reason, job.planned_at
+    )
     end = texts.expected_end(job.started_at, job.ended_at, job.paused_s, job.minutes)
     suspended_at = job.stopped_at if job.state == "S" else 0
     return [
@@ -163,6 +166,12 @@ def _memory_setting(prefix: str, memory: Memory | None) -> tuple[str, str]:
     )
 
 
+def _admitted(kind: str, allowed: tuple[str, ...], denied: tuple[str, ...]) -> str:
+    if denied and not allowed:
+        return f"Deny{kind}={','.join(denied)}"
+    return f"Allow{kind}={','.join(allowed) or 'ALL'}"
+
+
 def partition_record(partition: Partition, config: Config, style: Style) -> list[str]:
     p, groups = partition, config.groups_by_node
     members = [groups[name] for name in hostlist.expand(p.nodes)]
@@ -173,17 +182,19 @@ def partition_record(partition: Partition, config: Config, style: Style) -> list
     memory = (_memory_setting("Def", p.default_memory), _memory_setting("Max", p.max_memory))
     return [
         f"PartitionName={p.name}",
-        f"AllowGroups={','.join(p.allow_groups) or 'ALL'} AllowAccounts=ALL AllowQos=ALL",
-        f"AllocNodes=ALL Default={_yes_no(p.default)} QoS=N/A",
+        f"AllowGroups={','.join(p.allow_groups) or 'ALL'} "
+        f"{_admitted('Accounts', p.allow_accounts, p.deny_accounts)} "
+        f"{_admitted('Qos', p.allow_qos, p.deny_qos)}",
+        f"AllocNodes=ALL Default={_yes_no(p.default)} QoS={p.qos or 'N/A'}",
         f"DefaultTime={padded_limit(p.default_minutes) if p.default_minutes else 'NONE'} "
         f"DisableRootJobs={_yes_no(p.no_root_jobs)} Exclusive={'NODE' if whole_nodes else 'NO'} "
-        f"GraceTime=0 Hidden={_yes_no(p.hidden)}",
+        f"GraceTime={p.grace_s} Hidden={_yes_no(p.hidden)}",
         f"MaxNodes={p.max_nodes or 'UNLIMITED'} MaxTime={padded_limit(p.max_minutes)} "
         f"MinNodes={p.min_nodes} LLN=NO MaxCPUsPerNode=UNLIMITED MaxCPUsPerSocket=UNLIMITED",
         f"Nodes={p.nodes or NULL}",
-        f"PriorityJobFactor=1 PriorityTier={p.priority_tier} RootOnly={_yes_no(p.root_only)} "
+        f"PriorityJobFactor={p.job_factor} PriorityTier={p.priority_tier} RootOnly={_yes_no(p.root_only)} "
         f"ReqResv=NO OverSubscribe={'NO' if whole_nodes else p.oversubscribe}",
-        "OverTimeLimit=NONE PreemptMode=OFF",
+        f"OverTimeLimit=NONE PreemptMode={p.preemption or config.preemption}",
         f"State={p.state} TotalCPUs={cpus} TotalNodes={len(members)} SelectTypeParameters=NONE",
         f"JobDefaults={','.join(defaults) or NULL}",
         " ".join(map("=".join, memory)),
@@ -196,7 +207,7 @@ def config_lines(config: Config) -> list[str]:
     settings = dict(
         [_memory_setting("Def", config.default_memory), _memory_setting("Max", config.max_memory)]
     )
-    settings |= {"SchedulerType": "sched/builtin", "SLURM_VERSION": SLURM_VERSION}
+    settings |= {"SLURM_VERSION": SLURM_VERSION}
     for key in CLUSTER_KEYS.values():
         if key.field and not key.field.endswith("_memory"):
             value = getattr(config if hasattr(config, key.field) else config.rules, key.field)

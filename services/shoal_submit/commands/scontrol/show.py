@@ -6,7 +6,7 @@ from shoal_messages.answers import Error
 from shoal_messages.queries import JobFilter
 from shoal_messages.requests import Selection
 from shoal_submit import filters
-from shoal_submit.commands.scontrol import records
+from shoal_submit.commands.scontrol import records, reservations
 from shoal_submit.commands.scontrol.words import Context, keyword
 from shoal_submit.failures import Failure, error
 from shoal_submit.fields.model import Style, decode_spec
@@ -142,9 +142,14 @@ async def _licenses(context: Context, subject: str) -> int:
 
 
 async def _reservations(context: Context, subject: str) -> int:
-    missing = f"Reservation {subject} not found" if subject else "No reservations in the system"
-    context.call.print(printable(missing))
-    return 1 if subject else 0
+    known, config = (await context.cluster.policy()).reservations, await context.cluster.config()
+    if not (found := [each for each in known if subject in ("", each.name)]):
+        missing = f"Reservation {subject} not found" if subject else "No reservations in the system"
+        context.call.print(printable(missing))
+        return 1 if subject else 0
+    for each in found:
+        _print(context, reservations.record(each, config, Style.of(context.call)))
+    return 0
 
 
 async def _hostnames(context: Context, subject: str) -> int:

@@ -19,6 +19,7 @@ from shoal_messages.requests import (
 )
 from shoal_submit import filters, job_options, job_spec
 from shoal_submit.call import Call
+from shoal_submit.commands.scontrol import reservations
 from shoal_submit.commands.scontrol.words import Context, keyword
 from shoal_submit.failures import Failure, error
 from shoal_submit.job_options import parse_text
@@ -104,6 +105,9 @@ async def update(context: Context, words: list[str]) -> int:
     if stray := [word for word in words if "=" not in word]:
         raise Failure(f"Invalid input: {stray[0]}", "Request aborted", hint="write Key=Value")
     settings = [(key, value) for key, _, value in (word.partition("=") for word in words)]
+    is_of_job = any(keyword(key, ["JobId"], shortest=3) for key, _ in settings)
+    if not is_of_job and any(keyword(key, [reservations.NAME], shortest=3) for key, _ in settings):
+        return await reservations.change("modify", context, words)
     for entity, handle in (("JobId", _jobs), ("NodeName", _nodes), ("PartitionName", _partition)):
         for key, value in settings:
             if keyword(key, [entity], shortest=3):

@@ -1,0 +1,68 @@
+"""A job's priority: a fixed part, plus its fair share and its age, which move."""
+
+from functools import lru_cache
+
+from shoal_config.model import Config, NodeGroup
+from shoal_messages.jobs import Terms
+from shoal_messages.policy import Factors
+from shoal_state.model import Job, State
+
+_IN_ORDER_OF_SUBMISSION = 2**31  # Leaves room for any --nice.
+_UNLESS_SET = Factors(age=1000, fair_share=10_000, size=0, partition=0, qos=0)
+_NO_WEIGHTS = Factors(0, 0, 0, 0, 0)
+
+
+def weights(config: Config) -> Factors:
+    if config.priority_type == "priority/basic":
+        return _NO_WEIGHTS
+    chosen = Factors(
+        config.age_weight,
+        config.fair_share_weight,
+        config.size_weight,
+        config.partition_weight,
+        config.qos_weight,
+    )
+    return chosen if any(chosen) else _UNLESS_SET
+
+
+def accrues(job: Job) -> bool:
+    """Whether the moving parts count."""
+    return not (job.hold or job.spec.priority or job.run or job.ending)
+
+
+def age_factor(config: Config, eligible_at: float, now: float) -> float:
+    return min(max(now - eligible_at, 0) / (config.max_age_s or 1), 1) if eligible_at else 0
+
+
+def fixed_factors(state: State, job: Job, terms: Terms) -> Factors:
+    config, register = state.config, state.register
+    nodes, cpus = _totals(config.nodes)
+    size = min((terms.size.nodes / nodes + terms.size.cpus / cpus) / 2, 1)
+    partition = config.partition(terms.partition)
+    best_partition = max(each.job_factor for each in config.partitions) or 1
+    best_qos = max(each.priority for each in register.qos.values()) or 1
+    return Factors(
+        age=0,
+        fair_share=0,
+        size=1 - size if config.favor_small else size,
+        partition=partition.job_factor / best_partition if partition else 0,
+        qos=register.qos_of(job.spec).priority / best_qos,
+    )
+
+
+def fixed_part(state: State, job: Job, terms: Terms) -> int:
+    if job.hold or job.spec.priority:
+        return 0 if job.hold else job.spec.priority
+    weight = weights(state.config)
+    if weight is _NO_WEIGHTS:
+        return _IN_ORDER_OF_SUBMISSION - job.spec.nice
+    if not (weight.size or weight.partition or weight.qos):
+        return -job.spec.nice
+    factors = fixed_factors(state, job, terms)
+    return sum(int(w * f) for w, f in zip(weight, factors, strict=True)) - job.spec.nice
+
+
+@lru_cache(maxsize=2)
+def _totals(nodes: tuple[NodeGroup, ...]) -> tuple[int, int]:
+    groups = Config(nodes).groups_by_node.values()
+    return len(groups), sum(group.cpus for group in groups)

@@ -1,0 +1,75 @@
+"""Accounts, shares and priorities, from the folded state, as far as a caller may see them."""
+
+from msgspec.structs import replace
+
+from shoal_messages.jobs import JobState
+from shoal_messages.policy import Level, PriorityRow
+from shoal_messages.queries import DescribePolicy, PolicyView
+from shoal_messages.requests import Caller
+from shoal_state import State, priority
+from shoal_state.fair_tree import fair_shares, share_rows
+
+
+def hides(state: State, caller: Caller, kind: str) -> bool:
+    """`kind` is a value of PrivateData."""
+    config = state.config
+    return kind in config.private and state.register.level(caller, config) < Level.OPERATOR
+
+
+def policy_view(state: State, question: DescribePolicy, caller: Caller, now: float) -> PolicyView:
+    register, groups = state.register, state.config.groups_by_node
+    own = (key for key in register.associations if key[1] == caller.name)
+    own_accounts = {account for key in own for account in register.accounts_above(key)}
+
+    def shows(kind: str, user: str, account: str = "") -> bool:
+        is_own = user == caller.name if user else account in own_accounts
+        return is_own or not hides(state, caller, kind)
+
+    def shows_reservation(users: tuple[str, ...], accounts: tuple[str, ...]) -> bool:
+        is_own = caller.name in users or not own_accounts.isdisjoint(accounts)
+        return is_own or not hides(state, caller, "reservations")
+
+    shares = share_rows(state, now) if question.shares else []
+    priorities = _priorities(state, now) if question.priorities else []
+    down = ((name, node.down_since) for name, node in state.nodes.items() if node.down_since)
+    outages = (*state.outages, *((groups[name].cpus, since, int(now)) for name, since in down))
+    return PolicyView(
+        associations=[
+            replace(each, qos=register.allowed_qos(each.key))
+            for each in register.associations.values()
+            if shows("accounts", "", each.account) and (not each.user or shows("users", each.user))
+        ],
+        members=[each for each in register.members.values() if shows("users", each.name)],
+        qos=list(register.qos.values()),
+        reservations=[
+            each
+            for each in register.reservations.values()
+            if shows_reservation(each.users, each.accounts)
+        ],
+        weights=priority.weights(state.config),
+        founded_at=state.founded_at,
+        shares=[row for row in shares if shows("usage", row.user, row.account)],
+        priorities=[row for row in priorities if shows("jobs", row.user)],
+        outages=list(outages) if question.outages else [],
+        shows_usage=not hides(state, caller, "usage"),
+    )
+
+
+def _priorities(state: State, now: float) -> list[PriorityRow]:
+    shares, weights, rows = fair_shares(state, now), priority.weights(state.config), []
+    for job in state.jobs.values():
+        if job.state is not JobState.PENDING or job.hold or job.unmet:
+            continue
+        spec, payer = job.spec, state.register.payer(job.spec)
+        age, share = priority.age_factor(state.config, job.eligible_at, now), shares.get(payer, 0)
+        moving = int(weights.age * age) + int(weights.fair_share * share)
+        for terms in job.terms:
+            factors = priority.fixed_factors(state, job, terms)._replace(age=age, fair_share=share)
+            total = max(priority.fixed_part(state, job, terms) + moving * priority.accrues(job), 1)
+            qos = state.register.qos_of(spec).name
+            rows.append(
+                PriorityRow(
+                    job.id, terms.partition, payer[1], payer[0], qos, spec.nice, total, factors
+                )
+            )
+    return rows

@@ -1,0 +1,138 @@
+"""Why a job waits, from the same queue, core and plan that decide it."""
+
+from collections.abc import Iterator
+from itertools import islice, takewhile
+
+from msgspec.structs import replace
+
+from shoal_config.model import Memory, Per
+from shoal_messages.answers import Refused
+from shoal_messages.jobs import Reason, Resources, Terms
+from shoal_placement import Verdict
+from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.passes import Pass
+from shoal_scheduler.decisions.planning import Planner
+from shoal_scheduler.decisions.queueing import Entry, Lane
+from shoal_scheduler.decisions.sizing import size_in
+from shoal_state import Job
+from shoal_syntax import hostlist
+from shoal_syntax.durations import short_limit
+from shoal_syntax.quantities import format_size
+
+_MOST_IN_FRONT = 2000  # With more, working out advice would hold up other requests.
+_BUSY = {
+    Verdict.USABLE: "have room",
+    Verdict.BUSY_CPUS: "have too few free CPUs",
+    Verdict.BUSY_MEMORY: "have too little free memory",
+    Verdict.BUSY_GRES: "have too few free GPUs or other resources",
+    Verdict.UNAVAILABLE: "are down or drained",
+}
+_PLAIN = {
+    Reason.HELD_BY_USER: "It is held. `scontrol release {job}` lets it start.",
+    Reason.HELD_BY_ADMIN: "An administrator has held it, and one must release it.",
+    Reason.BEGIN_TIME: "It was told not to begin yet.",
+    Reason.DEPENDENCY: "It waits for its dependency, {dependency}.",
+    Reason.DEPENDENCY_NEVER: "Its dependency, {dependency}, can never be met. Cancel or update it.",
+    Reason.ARRAY_THROTTLE: "As many of its array's tasks are running as the array allows.",
+    Reason.BAD_CONSTRAINTS: "It names a node, a feature or a licence that the cluster has lost.",
+    Reason.PARTITION_DOWN: "Its partition is down.",
+    Reason.PARTITION_INACTIVE: "Its partition is inactive.",
+    Reason.PARTITION_CONFIG: "Its partition is no longer in the configuration.",
+    Reason.PARTITION_TIME_LIMIT: "Its time limit is over its partition's MaxTime.",
+    Reason.PARTITION_NODE_LIMIT: "Its node count is outside what its partition allows.",
+    Reason.RESERVATION_DELETED: "Its reservation has ended. Update it to have none, or cancel it.",
+}
+
+
+def explain(books: Books, planner: Planner, job: Job, *, name_others: bool) -> Iterator[str]:
+    if not (entries := planner.queue.entries_of(job.id)):
+        text = _PLAIN.get(job.reason, "It is about to be looked at.")
+        yield text.format(job=job.label, dependency=job.spec.dependency)
+    for entry in entries:
+        yield from _hindrances(books, entry.lane, entry.seconds)
+        if not entry.lane.is_parked:
+            yield from _competition(books, planner, job, entry, name_others)
+
+
+def _hindrances(books: Books, lane: Lane, seconds: int) -> Iterator[str]:
+    state, (shape, own, subject, minutes) = books.state, lane.kind
+    if subject and (bound := books.quotas.against_starting(subject, lane.tres, minutes, books.now)):
+        used = books.quotas.in_use(bound, books.now)
+        yield f"It would pass a limit: {bound}, of which {used:,.0f} is taken."
+        return
+    for licence in shape.resources.licenses if lane.obstacle == Reason.LICENSES else ():
+        free = books.stocks[licence.name].total - state.licenses_used.get(licence.name, 0)
+        yield f"It needs {licence.count} of the licence {licence.name}, with {free} free."
+    verdicts = books.load.explain(lane.wishes[-1].request, books.available)
+    suited = bytes(verdict for at, verdict in enumerate(verdicts) if lane.nodes >> at & 1)
+    tally = ", ".join(f"{n} {text}" for each, text in _BUSY.items() if (n := suited.count(each)))
+    needs = (
+        f"It needs {shape.size.nodes} of the {len(suited)} nodes in {shape.partition} that suit it"
+    )
+    yield f"{needs}: {tally}." if tally else f"{needs}."
+    for each in state.register.reservations.values():
+        nodes = books.inventory.node_set(books.inventory.index.keys() & hostlist.expand(each.nodes))
+        if each.name == own and each.start > books.now:
+            yield f"Its reservation, {own}, has not begun."
+        elif (nodes, each.start, each.end) in lane.barriers and nodes & lane.nodes:
+            if each.start < books.now + seconds:
+                kind = "maintenance" if each.is_maintenance else "reservation"
+                yield f"It would run into the {kind} {each.name}, on {each.nodes}."
+
+
+def _competition(
+    books: Books, planner: Planner, job: Job, entry: Entry, name_others: bool
+) -> Iterator[str]:
+    queue, lane = planner.queue, entry.lane
+    ranked = takewhile(lambda each: each[-1] is not entry, queue.in_order(queue.partitions))
+    ahead = [each[-1] for each in islice(ranked, _MOST_IN_FRONT)]
+    rivals = {e.job: None for e in ahead if e.lane.nodes & lane.nodes and not e.lane.is_parked}
+    if rivals:
+        first = map(books.state.jobs.__getitem__, islice(rivals, 3))
+        names = ", ".join(f"{other.label} ({other.spec.user.name})" for other in first)
+        count = f"{'At least ' * (len(ahead) == _MOST_IN_FRONT)}{len(rivals):,}"
+        yield f"{count} in front of it want the same nodes" + f", first {names}" * name_others + "."
+    if len(ahead) == _MOST_IN_FRONT:
+        return
+    trial = Pass(books, queue, books.plan.branch())
+    trial.make_way_for(ahead)
+    minutes, partition = entry.seconds // 60, lane.kind.shape.partition
+    if 0 < (longest := trial.longest(lane, 1, minutes)) < minutes:
+        # A minute is left for acting on the advice.
+        yield f"With --time={short_limit(max(longest - 1, 1))} or less it would start now."
+    for options in _smaller(job.spec.resources, lane):
+        for option, resources in options:
+            try:
+                terms = Terms(partition, minutes, size_in(books.inventory, partition, resources))
+            except Refused:
+                continue
+            smaller = queue.lane(replace(job, spec=replace(job.spec, resources=resources)), terms)
+            if trial.longest(smaller, minutes, minutes):
+                yield f"With {option} it would start now."
+                break
+
+
+def _halves(amount: int, least: int = 1) -> list[int]:
+    """Every value just below a small amount, and ever smaller ones below a large one."""
+    values = {amount - step for step in range(1, 9) if amount <= 16}
+    values |= {amount >> shift for shift in range(1, 8)}
+    return sorted((value for value in values if value >= least), reverse=True)
+
+
+def _smaller(asked: Resources, lane: Lane) -> Iterator[list[tuple[str, Resources]]]:
+    """For each thing that could be asked less of, the ways to, from the mildest."""
+    yield [
+        (f"--nodes={count}", replace(asked, min_nodes=count, max_nodes=count))
+        for count in _halves(asked.min_nodes)
+    ]
+    yield [(f"--ntasks={count}", replace(asked, tasks=count)) for count in _halves(asked.tasks)]
+    yield [
+        (f"--cpus-per-task={count}", replace(asked, cpus_per_task=count))
+        for count in _halves(asked.cpus_per_task)
+    ]
+    if memory := lane.kind.shape.size.memory:
+        option = "--mem" if memory.per is Per.NODE else f"--mem-per-{memory.per}"
+        yield [
+            (f"{option}={format_size(mb)}", replace(asked, memory=Memory(mb, memory.per)))
+            for mb in _halves(memory.mb, least=100)
+        ]

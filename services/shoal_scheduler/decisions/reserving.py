@@ -1,0 +1,143 @@
+"""Reservations: making them, and what they mean for a job."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from shoal_config.reader import nodes_named
+from shoal_messages import events as e
+from shoal_messages.answers import Answer, Error, Refused
+from shoal_messages.jobs import JobSpec
+from shoal_messages.policy import Reservation
+from shoal_messages.requests import Administer
+from shoal_placement import Barrier, NodeSet
+from shoal_scheduler.decisions.books import Books
+from shoal_state import State
+from shoal_syntax import hostlist
+from shoal_syntax.durations import UNLIMITED, parse_limit
+from shoal_syntax.quantities import parse_choice, parse_list, parse_positive
+
+_A_YEAR_S = 365 * 86400
+_FLAGS = ("MAINT", "IGNORE_JOBS", "OVERLAP", "SPEC_NODES", "ALL_NODES")
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "users": parse_list,
+    "accounts": lambda text: parse_list(text.lower()),
+    "flags": lambda text: tuple(parse_choice(flag, _FLAGS) for flag in parse_list(text)),
+}
+
+
+def access(books: Books, name: str) -> tuple[NodeSet, list[Barrier], int]:
+    """For a job in this reservation, or in none: its nodes, its barriers, and when it must end."""
+    inventory, known = books.inventory, books.state.register.reservations
+    own = known.get(name)
+    barriers = [
+        Barrier(_nodes_of(books, other), other.start, other.end)
+        for other in known.values()
+        if not own or (other.is_maintenance and not own.is_maintenance)
+    ]
+    if not own:
+        return inventory.pool.everything, barriers, 0
+    nodes = _nodes_of(books, own)
+    return nodes, [*barriers, Barrier(nodes, 0, own.start)], own.end
+
+
+def _nodes_of(books: Books, reservation: Reservation) -> NodeSet:
+    inventory = books.inventory
+    return inventory.node_set(inventory.index.keys() & hostlist.expand(reservation.nodes))
+
+
+def check_access(state: State, spec: JobSpec) -> None:
+    if not (reservation := state.register.reservations.get(spec.reservation)):
+        raise Refused(Error.RESERVATION, f"there is no reservation {spec.reservation}")
+    users, accounts = reservation.users, reservation.accounts
+    own_accounts = state.register.accounts_above(state.register.payer(spec))
+    admitted = (not users or spec.user.name in users) and (
+        not accounts or not own_accounts.isdisjoint(accounts)
+    )
+    if not admitted and spec.user.uid != 0:
+        raise Refused(Error.RESERVATION_ACCESS, f"it is for {', '.join((*users, *accounts))}")
+
+
+def administer(books: Books, action: Administer) -> Answer:
+    known = books.state.register.reservations
+    name = action.names[0] if action.names else ""
+    if (name in known) == (action.verb == "add"):
+        fact = "is already a" if name in known else "is no"
+        raise Refused(Error.RESERVATION, f"there {fact} reservation {name}")
+    if action.verb == "delete":
+        jobs = books.state.jobs.values()
+        if user := next((j for j in jobs if j.spec.reservation == name and not j.ending), None):
+            raise Refused(Error.BUSY, f"job {user.label} is in it; cancel or move that first")
+        books.emit(e.PolicyChanged(removed=(known[name],)))
+        return Answer()
+    try:
+        made = _amended(books, known.get(name) or Reservation(name), action.settings)
+    except ValueError as problem:
+        raise Refused(Error.RESERVATION, str(problem)) from None
+    if not name:
+        stem = (*made.users, *made.accounts)[0]
+        names = (f"{stem}_{number}" for number in range(1, len(known) + 2))
+        made = replace(made, name=next(each for each in names if each not in known))
+    books.emit(e.PolicyChanged(put=(made,)))
+    return Answer(lines=(made.name,))
+
+
+def _amended(books: Books, old: Reservation, settings: dict[str, str]) -> Reservation:
+    start = int(settings.get("starttime", old.start))
+    end = int(settings.get("endtime", start + old.end - old.start))
+    if "duration" in settings:
+        minutes = parse_limit(settings["duration"])
+        end = start + (_A_YEAR_S if minutes == UNLIMITED else 60 * minutes)
+    if not start or end <= max(start, books.now):
+        raise ValueError("give StartTime, and a Duration or an EndTime that is still to come")
+    new = replace(old, start=start, end=end)
+    for key, text in settings.items():
+        if parse := _PARSERS.get(field := key.rstrip("+-")):
+            new = replace(new, **{field: edited(getattr(new, field), key, parse(text))})
+    if not (new.users or new.accounts):
+        raise ValueError("give Users or Accounts")
+    return replace(new, nodes=hostlist.compress(_choose_nodes(books, new, settings)))
+
+
+def edited(old: tuple[str, ...], key: str, given: tuple[str, ...]) -> tuple[str, ...]:
+    """By KEY=, KEY+= or KEY-=."""
+    if key.endswith("-"):
+        return tuple(each for each in old if each not in given)
+    return tuple(sorted({*given, *(old if key.endswith("+") else ())}))
+
+
+def _choose_nodes(books: Books, new: Reservation, settings: dict[str, str]) -> list[str]:
+    state, groups = books.state, books.inventory.groups
+    within, count = settings.get("nodes", new.nodes), settings.get("nodecnt", "")
+    if name := settings.get("partitionname"):
+        if not (partition := state.config.partition(name)):
+            raise ValueError(f"there is no partition {name}")
+        within = partition.nodes if within.upper() in ("", "ALL") else within
+    if not (within or count):
+        raise ValueError("give Nodes, NodeCnt or PartitionName")
+    names, conflicts = nodes_named(within or "ALL", groups), _conflicts(books, new)
+    if not count:
+        if taken := next((name for name in names if name in conflicts), None):
+            raise conflicts[taken]
+        return names
+    free = [name for name in names if name not in conflicts and state.nodes[name].available]
+    if len(free) < (wanted := parse_positive(count)):
+        raise Refused(Error.BUSY, f"only {len(free)} of the nodes are free for all that time")
+    return free[:wanted]
+
+
+def _conflicts(books: Books, new: Reservation) -> dict[str, Refused]:
+    found: dict[str, Refused] = {}
+    for job in books.state.jobs.values() if "IGNORE_JOBS" not in new.flags else ():
+        is_inside = new.name and job.spec.reservation == new.name
+        if job.run and not (job.ending or is_inside) and job.run.due_at > new.start:
+            hint = f"job {job.label} may still be running then; Flags=IGNORE_JOBS overrides that"
+            found |= dict.fromkeys(job.run.occupied, Refused(Error.BUSY, hint))
+    for other in books.state.register.reservations.values():
+        may_overlap = {"MAINT", "OVERLAP"} & {*new.flags, *other.flags}
+        overlaps = other.start < new.end and new.start < other.end
+        if overlaps and other.name != new.name and not may_overlap:
+            refusal = Refused(Error.RESERVATION_OVERLAP, f"{other.name} has some of the nodes")
+            found |= dict.fromkeys(hostlist.expand(other.nodes), refusal)
+    return found

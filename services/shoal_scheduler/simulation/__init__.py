@@ -1,0 +1,1 @@
+"""The real scheduler, on virtual time."""
