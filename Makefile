@@ -38,6 +38,7 @@ wheel: compiled ## Build a wheel in dist/
 bench: compiled ## Time the commands on a throwaway cluster
 	$(BIN)/shoal run --conf tests/bench/slurm.conf -- $(PYTHON) tests/bench/commands.py
 	$(BIN)/python tests/bench/placement.py
+	$(BIN)/python tests/bench/planning.py
 
 packages:
 	@deploy/install-packages.sh nats-server postgresql gcc libc6-dev python3-dev python3-venv

@@ -114,7 +114,7 @@ void place_plan_now(place_plan *plan, const place_load *load, const place_wish *
     *outcome_out = (place_outcome){now, plan->work, count, true};
 }
 
-/* Moves the prospect on to the earliest start, not before `start`, at which its least share fits. */
+/* Moves the prospect on to the first start, not before `start`, at which its least share fits. */
 static void advance(const search *s, prospect *p, uint64_t start) {
     place_plan *plan = s->plan;
     const timeline *line = line_of(plan, p->node);
@@ -245,12 +245,13 @@ static uint32_t gather(const search *s, place_node_set available, uint32_t *curs
 static bool book_found(const search *s, uint32_t count, uint64_t start) {
     place_plan *plan = s->plan;
     uint64_t until = after(start, s->duration);
+    uint32_t kinds = plan->pool->gres_kinds, first_stock = plan->pool->node_count;
     bool booked = true;
     for (size_t i = 0; i < count; i++)
-        booked &= plan_book(plan, &s->shares[i], &s->gres[i * plan->pool->gres_kinds], start, until, 1);
+        booked &= plan_book(plan, &s->shares[i], &s->gres[i * kinds], start, until, 1);
     for (uint32_t i = 0; i < s->wish->stock_count; i++) {
         const place_stock *need = &s->wish->stocks[i];
-        place_share share = {.node = plan->pool->node_count + need->stock, .cpus = (uint32_t)need->count};
+        place_share share = {.node = first_stock + need->stock, .cpus = (uint32_t)need->count};
         booked &= plan_book(plan, &share, NULL, start, until, 1);
     }
     return booked;

@@ -42,7 +42,7 @@ struct place_load {
     place_pool *pool;
     node_use *use;
     uint64_t *gres;
-    uint64_t *open; /* Nodes with a CPU that no job owns: lets a search skip 64 full nodes at once. */
+    uint64_t *open; /* Nodes with a CPU that no job owns: a search skips 64 full ones at once. */
 };
 
 typedef struct {

@@ -141,7 +141,7 @@ typedef struct {
 typedef struct {
     const place_request *request;
     place_node_set suitable; /* The nodes that would be usable if idle. */
-    uint32_t least_nodes;    /* It cannot fit on fewer. */
+    uint32_t least_nodes;    /* At least 1. It cannot fit on fewer. */
     const place_barrier *barriers;
     uint32_t barrier_count;
     const place_stock *stocks;

@@ -40,7 +40,30 @@ static void check_ledger(const place_load *load) {
     }
 }
 
-static uint32_t try_request(place_load *load, uint32_t nodes) {
+/* What is booked for the present moment must have been free for the asking. */
+static void try_plan(place_plan *plan, const place_load *idle, const place_request *request,
+                     place_node_set available, place_share *shares, uint64_t *gres) {
+    uint64_t from = 1 + below(100), duration = below(20) ? below(50) : UINT64_MAX;
+    place_wish wish = {
+        .request = request,
+        .suitable = request->allowed,
+        .least_nodes = MAX(request->min_nodes, 1),
+        .barriers = &(place_barrier){request->featured, below(100), below(200)},
+        .barrier_count = below(2),
+        .stocks = &(place_stock){.stock = 0, .count = 1 + below(3), .total = 3},
+        .stock_count = below(2),
+        .cursor = below(1000),
+    };
+    place_outcome now, later;
+    place_plan_now(plan, idle, &wish, available, from, duration, &now, shares, gres);
+    place_plan_later(plan, &wish, available, from, duration, &later, shares, gres);
+    assert(!later.count || later.start >= from);
+    assert(!later.count || later.start > from || now.count);
+    if (!below(30)) place_plan_reset(plan);
+}
+
+static uint32_t try_request(place_load *load, place_plan *base, place_plan *plan,
+                            const place_load *idle, uint32_t nodes) {
     uint64_t allowed[WORDS], featured[WORDS], required[WORDS], available[WORDS], quota[WORDS];
     fill(allowed, nodes, 95);
     fill(featured, nodes, 90);
@@ -88,9 +111,11 @@ static uint32_t try_request(place_load *load, uint32_t nodes) {
         assert(verdicts[shares[i].node] == PLACE_USABLE);
         assert(!i || shares[i - 1].node < shares[i].node);
         place_claim(load, &shares[i], &gres[i * KINDS]);
+        assert(place_plan_hold(base, &shares[i], &gres[i * KINDS], below(100), 1));
     }
     check_ledger(load);
     for (uint32_t i = below(2) ? found : 0; i--;) place_release(load, &shares[i], &gres[i * KINDS]);
+    if (!below(10)) try_plan(plan, idle, &request, available, shares, gres);
     free(shares);
     free(gres);
     free(verdicts);
@@ -110,13 +135,18 @@ int main(void) {
             for (uint32_t kind = 0; kind < KINDS; kind++) gres[node * KINDS + kind] = below(4);
         }
         place_pool *pool = place_pool_create(nodes, size, gres, KINDS);
-        place_load *load = place_load_create(pool, NULL);
+        place_load *load = place_load_create(pool, NULL), *idle = place_load_create(pool, NULL);
+        place_plan *base = place_plan_create(pool, 1, NULL);
+        place_plan *plan = place_plan_create(pool, 1, base);
         for (int i = 0; i < REQUESTS; i++) {
             place_load *copy = place_load_create(pool, load);
             place_load_destroy(load);
-            placed += try_request(load = copy, size);
+            placed += try_request(load = copy, base, plan, idle, size);
         }
         place_load_destroy(load);
+        place_load_destroy(idle);
+        place_plan_destroy(plan);
+        place_plan_destroy(base);
         place_pool_destroy(pool);
     }
     assert(placed > POOLS * REQUESTS / 10);

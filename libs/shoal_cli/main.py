@@ -67,6 +67,11 @@ def _folder(path: Path | None) -> Folder:
     return Folder((path or Path(default_cluster())).resolve())
 
 
+def _socket(path: Path | None) -> str:
+    """Empty for the one that the Slurm commands would find."""
+    return str(_folder(path).root / shoal_client.SOCKET_NAME) if path else ""
+
+
 @app.command()
 def up(conf: Conf = None, path: Dir = None) -> None:
     """Start a cluster on this host. Its jobs and history outlast `down`.
@@ -120,10 +125,10 @@ def run(
 
 
 @app.command()
-def why(job: Annotated[str, typer.Argument(help="A job id.")]) -> None:
+def why(job: Annotated[str, typer.Argument(help="A job id.")], path: Dir = None) -> None:
     """Say why a job waits and what would start it, or what ended it."""
     sys.argv[1:] = ["--", job]
-    shoal_client.main("swhy")
+    shoal_client.main("swhy", _socket(path))
 
 
 @app.command()
@@ -139,12 +144,13 @@ def simulate(
         str, typer.Option(metavar="TIME", help="Where the history starts.")
     ] = "now-30days",
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    path: Dir = None,
 ) -> None:
     """Run the real scheduler on virtual time, to try a policy before adopting it."""
     from shoal_cli.simulate import simulate as replay  # The scheduler is slow to import.
 
     with _plain_errors():
-        replay(conf, swf, since, as_json)
+        replay(conf, swf, since, as_json, _socket(path))
 
 
 @app.command()

@@ -34,9 +34,9 @@ _FIGURES: dict[str, Callable[[Summary], object]] = {
 }
 
 
-def simulate(confs: list[Path], swf: Path | None, since: str, as_json: bool) -> None:
+def simulate(confs: list[Path], swf: Path | None, since: str, as_json: bool, socket: str) -> None:
     configs = list(map(reader.load, confs))
-    arrivals, policy = (_trace(swf), []) if swf else _history(since)
+    arrivals, policy = (_trace(swf), []) if swf else _history(since, socket)
     gc.disable()  # What a replay makes is either kept to the end or freed at once.
     summaries = []
     for conf, config in zip(confs, configs, strict=True):
@@ -47,9 +47,12 @@ def simulate(confs: list[Path], swf: Path | None, since: str, as_json: bool) -> 
             hidden=not sys.stderr.isatty(),
             update_min_steps=200,
         ) as bar:
-            summaries.append(
-                summarise(Replay(config, policy).run(arrivals, partial(bar.update, 1)))
+            outcome = Replay(config, policy).run(arrivals, partial(bar.update, 1))
+        if not outcome.served:
+            raise ValueError(
+                f"{conf}: no job could run: {', '.join(outcome.refused) or 'there were none'}"
             )
+        summaries.append(summarise(outcome))
     if as_json:
         typer.echo(msgspec.json.encode(summaries if confs[1:] else summaries[0]))
     else:
@@ -65,16 +68,16 @@ def _trace(path: Path) -> list[workload.Arrival]:
             raise ValueError(f"{path}: {problem}") from None
 
 
-def _history(since: str) -> tuple[list[workload.Arrival], list[Entity]]:
-    jobs = _ask("sacct", "-aXnP", "--noconvert", f"-S{since}", f"-o{workload.SACCT_FIELDS}")
-    policy = msgspec.json.decode(_ask("sacctmgr", "dump"), type=list[Entity])
+def _history(since: str, socket: str) -> tuple[list[workload.Arrival], list[Entity]]:
+    jobs = _ask(socket, "sacct", "-aXnP", "--noconvert", f"-S{since}", f"-o{workload.SACCT_FIELDS}")
+    policy = msgspec.json.decode(_ask(socket, "sacctmgr", "dump"), type=list[Entity])
     return list(workload.from_sacct(jobs.splitlines())), policy
 
 
-def _ask(command: str, *arguments: str) -> str:
-    client = f"import shoal_client; shoal_client.main({command!r})"
+def _ask(socket: str, command: str, *arguments: str) -> str:
+    client = f"import shoal_client; shoal_client.main({command!r}, {socket!r})"
     done = subprocess.run(
-        [sys.executable, "-c", client, *arguments],
+        [sys.executable, "-I", "-c", client, *arguments],
         env=os.environ | {"SLURM_TIME_FORMAT": "%s"},
         stdout=subprocess.PIPE,
         text=True,

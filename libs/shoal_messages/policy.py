@@ -3,6 +3,8 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+from msgspec import field
+
 from shoal_config.model import Preemption, Record
 
 ROOT = "root"  # The account above all others.
@@ -37,7 +39,7 @@ class Association(Record, frozen=True, tag="association"):
     shares: int = 1
     qos: tuple[str, ...] | None = None  # None for those of the account above.
     default_qos: str = ""
-    limits: Limits = {}
+    limits: Limits = field(default_factory=dict)
     description: str = ""
     organization: str = ""
 
@@ -60,7 +62,7 @@ class Qos(Record, frozen=True, tag="qos"):
     name: str
     description: str = ""
     priority: int = 0
-    limits: Limits = {}
+    limits: Limits = field(default_factory=dict)
     preempts: tuple[str, ...] = ()
     preemption: Preemption | None = None  # What happens to its jobs; None for the cluster's choice.
     grace_s: int = 0

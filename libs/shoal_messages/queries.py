@@ -183,7 +183,7 @@ class NodeRow(Record, frozen=True):
     busy_at: int = 0
 
 
-class PolicyView(Record, frozen=True):
+class PolicyView(Struct, frozen=True):
     """As far as PrivateData lets the caller see."""
 
     associations: list[Association]  # With the QOS that they inherit.

@@ -64,6 +64,17 @@ class Register(Struct):
     def qos_of(self, spec: JobSpec) -> Qos:
         return self.qos.get(spec.qos) or self.qos[DEFAULT_QOS]
 
+    def preemptors_of(self, name: str) -> set[str]:
+        """Directly, or by way of others."""
+        found: set[str] = set()
+        while more := {
+            each.name
+            for each in self.qos.values()
+            if each.name not in found and not {name, *found}.isdisjoint(each.preempts)
+        }:
+            found |= more
+        return found
+
     def level(self, caller: Caller, config: Config) -> Level:
         if caller.uid == 0 or caller.name == config.admin_user:
             return Level.ADMINISTRATOR

@@ -163,7 +163,7 @@ class Answering:
             answer = await calls.ask_of_plan(
                 self._bus, query.caller, Estimate(now, ids), query.trace
             )
-            outlook.estimates = answer and answer.estimates
+            outlook.estimates = answer.estimates if answer else None
         return outlook
 
     def _are_plain_jobs(self, question: ListJobs) -> bool:

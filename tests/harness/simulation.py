@@ -120,7 +120,7 @@ class Simulation:
     def status(self, id, task=None):
         """A waiting job's reason, or any other job's state."""
         job = self.job(id, task)
-        return (job.reason if job.state is JobState.PENDING else job.state).value
+        return job.reason_code if job.state is JobState.PENDING else job.state.value
 
     def nodes(self, id):
         return self.job(id).run.nodelist
@@ -133,6 +133,38 @@ class Simulation:
         job = self.job(id, task)
         for node in list(job.run.occupied):
             self.report(job, node, ended_at=self.now, exit=Exit(code), vacated=True)
+
+    def finish_together(self, jobs):
+        news = [
+            r.Progress(job.id, job.attempt, node, ended_at=self.now, exit=Exit(), vacated=True)
+            for job in jobs
+            for node in job.run.occupied
+        ]
+        self.turn(lambda: list(map(self.scheduler.hear, news)))
+
+    def administration(self, command):
+        """As in `add user alice,bob account=lab maxjobs=3`."""
+        verb, kind, *words = command.split()
+        names = tuple(name for word in words if "=" not in word for name in word.split(","))
+        settings = dict(word.split("=", 1) for word in words if "=" in word)
+        accounts = tuple(filter(None, [settings.pop("account", "")]))
+        return r.Administer(verb, kind, names, accounts, settings)
+
+    def administer(self, *commands):
+        for command in commands:
+            answer = self.ask(self.administration(command), ROOT)
+            assert answer.lines, answer
+
+    def _ask_of_plan(self, action):
+        answer = self.ask(action)
+        return self.ask(action) if answer.pending else answer
+
+    def estimates(self):
+        answer = self._ask_of_plan(r.Estimate(self.now))
+        return {job: start for job, start, _ in answer.estimates}
+
+    def why(self, id):
+        return self._ask_of_plan(r.Explain(self.now, id)).lines
 
     def events(self, kind):
         turns = (msgspec.json.decode(message, type=e.Turn) for message in self.log)

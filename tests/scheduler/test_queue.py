@@ -15,7 +15,8 @@ def site():
 
 def test_a_blocked_job_holds_only_the_nodes_that_it_could_use(site):
     first = site.sbatch("-w n1 -n3")
-    blocked, behind, elsewhere = site.sbatch("-w n1 -c4"), site.sbatch("-w n1"), site.sbatch()
+    blocked, behind = site.sbatch("-w n1 -c4"), site.sbatch("-w n1 -t 120")
+    elsewhere = site.sbatch("-t 120")
     assert list(map(site.status, (blocked, behind))) == ["Resources", "Priority"]
     assert site.nodes(elsewhere) == "n2"
     site.finish(first)

@@ -39,6 +39,7 @@ class Books:
             if job.run and job.run.occupied:
                 self._claim(job)
         self.available: NodeSet = 0
+        self.promised: NodeSet = 0  # To jobs that will preempt by suspension, which no plan shows.
         self._recheck(self.state.nodes)
 
     def _claim(self, job: Job) -> None:
@@ -74,8 +75,11 @@ class Books:
             self._release(job_id, run.occupied)
             self._claim(job)
 
-    def _recheck(self, names: Iterable[str]) -> None:
+    def reconsider(self) -> None:
         self.epoch, self.standing_version = self.epoch + 1, self.standing_version + 1
+
+    def _recheck(self, names: Iterable[str]) -> None:
+        self.reconsider()
         for name in names:
             bit = 1 << self.inventory.index[name]
             usable = self.state.nodes[name].available

@@ -1,11 +1,13 @@
 """What accounts, qualities of service and reservations let a new job have."""
 
-from shoal_config.model import Partition
+from shoal_config.model import NodeGroup, Partition
 from shoal_messages.answers import Error, Refused
-from shoal_messages.jobs import DEFAULT_QOS, JobSpec, Terms
+from shoal_messages.jobs import DEFAULT_QOS, JobSpec, Sizing, Terms
 from shoal_messages.limits import Measure
+from shoal_placement import NodeSet
 from shoal_scheduler.decisions import reserving
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.quotas import Subject
 from shoal_scheduler.decisions.shapes import Shape, place, requests_for
 from shoal_state import State, metering
 from shoal_syntax.durations import UNLIMITED
@@ -51,14 +53,32 @@ def longest_minutes(books: Books, spec: JobSpec, partition: str) -> int:
 
 def check_quotas(books: Books, spec: JobSpec, terms: Terms, jobs: int) -> None:
     quotas, inventory = books.quotas, books.inventory
-    if spec.reservation:
-        requests = requests_for(inventory, Shape(terms.partition, spec.resources, terms.size))
-        if not place(inventory.idle, requests, reserving.access(books, spec.reservation)[0]):
-            hint = f"it does not fit on the nodes that {spec.reservation} has in {terms.partition}"
-            raise Refused(Error.NODE_CONFIG, hint)
+
+    def fits_on(nodes: NodeSet) -> bool:
+        shape = Shape(terms.partition, spec.resources, terms.size)
+        return bool(place(inventory.idle, requests_for(inventory, shape), nodes))
+
+    if spec.reservation and not fits_on(reserving.access(books, spec.reservation)[0]):
+        hint = f"it does not fit on the nodes that {spec.reservation} has in {terms.partition}"
+        raise Refused(Error.NODE_CONFIG, hint)
     if quotas.in_force:
         subject = quotas.subject(spec, terms.partition)
         tres = metering.asked_for(terms.size, terms.partition, inventory.config)
         too_many = quotas.against_submitting(subject, jobs) if jobs else None
         if bound := too_many or quotas.against_ever(subject, tres, terms.minutes):
             raise Refused(Error.LIMIT, str(bound), bound.code)
+        if spec.resources.exclusive and not fits_on(small_enough(books, subject, terms.minutes)):
+            raise Refused(
+                Error.LIMIT, "with --exclusive, a whole node is more than its limits allow"
+            )
+
+
+def small_enough(books: Books, subject: Subject, minutes: int) -> NodeSet:
+    """The nodes that a job could have to itself."""
+
+    def is_allowed(group: NodeGroup) -> bool:
+        whole = Sizing(cpus=group.cpus, gpus=group.gpus)
+        tres = metering.asked_for(whole, subject.partition, books.state.config)
+        return not books.quotas.against_ever(subject, tres, minutes)
+
+    return books.inventory.where(is_allowed)

@@ -8,24 +8,25 @@ from msgspec.structs import replace
 from shoal_config.model import Memory, Per
 from shoal_messages.answers import Refused
 from shoal_messages.jobs import Reason, Resources, Terms
+from shoal_messages.limits import Measure
 from shoal_placement import Verdict
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.passes import Pass
 from shoal_scheduler.decisions.planning import Planner
 from shoal_scheduler.decisions.queueing import Entry, Lane
+from shoal_scheduler.decisions.reserving import nodes_of
 from shoal_scheduler.decisions.sizing import size_in
 from shoal_state import Job
-from shoal_syntax import hostlist
 from shoal_syntax.durations import short_limit
 from shoal_syntax.quantities import format_size
 
 _MOST_IN_FRONT = 2000  # With more, working out advice would hold up other requests.
 _BUSY = {
-    Verdict.USABLE: "have room",
-    Verdict.BUSY_CPUS: "have too few free CPUs",
-    Verdict.BUSY_MEMORY: "have too little free memory",
-    Verdict.BUSY_GRES: "have too few free GPUs or other resources",
-    Verdict.UNAVAILABLE: "are down or drained",
+    Verdict.USABLE: "with room",
+    Verdict.BUSY_CPUS: "with too few free CPUs",
+    Verdict.BUSY_MEMORY: "with too little free memory",
+    Verdict.BUSY_GRES: "with too few free GPUs or other resources",
+    Verdict.UNAVAILABLE: "down or drained",
 }
 _PLAIN = {
     Reason.HELD_BY_USER: "It is held. `scontrol release {job}` lets it start.",
@@ -48,6 +49,12 @@ def explain(books: Books, planner: Planner, job: Job, *, name_others: bool) -> I
     if not (entries := planner.queue.entries_of(job.id)):
         text = _PLAIN.get(job.reason, "It is about to be looked at.")
         yield text.format(job=job.label, dependency=job.spec.dependency)
+    runs = ((other, other.run) for other in books.state.jobs.values() if other.run)
+    if yielding := [
+        other for other, run in runs if run.doomed and run.doomed.by == job.id and run.occupied
+    ]:
+        yield f"Room is being made for it: {len(yielding)} preempted, and yet to end."
+    planner.queue.lanes()  # Brings their obstacles up to date.
     for entry in entries:
         yield from _hindrances(books, entry.lane, entry.seconds)
         if not entry.lane.is_parked:
@@ -55,10 +62,13 @@ def explain(books: Books, planner: Planner, job: Job, *, name_others: bool) -> I
 
 
 def _hindrances(books: Books, lane: Lane, seconds: int) -> Iterator[str]:
-    state, (shape, own, subject, minutes) = books.state, lane.kind
-    if subject and (bound := books.quotas.against_starting(subject, lane.tres, minutes, books.now)):
+    state, shape, own = books.state, lane.kind.shape, lane.kind.reservation
+    if bound := lane.passed:
         used = books.quotas.in_use(bound, books.now)
         yield f"It would pass a limit: {bound}, of which {used:,.0f} is taken."
+        each_minute = lane.tres[bound.resource] * (bound.limit.measure is Measure.TRES_MINUTES)
+        if each_minute and 0 < (left := int((bound.most - used) / each_minute)) < seconds // 60:
+            yield f"With --time={short_limit(left)} or less it would keep to that."
         return
     for licence in shape.resources.licenses if lane.obstacle == Reason.LICENSES else ():
         free = books.stocks[licence.name].total - state.licenses_used.get(licence.name, 0)
@@ -71,13 +81,13 @@ def _hindrances(books: Books, lane: Lane, seconds: int) -> Iterator[str]:
     )
     yield f"{needs}: {tally}." if tally else f"{needs}."
     for each in state.register.reservations.values():
-        nodes = books.inventory.node_set(books.inventory.index.keys() & hostlist.expand(each.nodes))
+        nodes = nodes_of(books, each)
+        bars = (nodes, each.start, each.end) in lane.barriers
         if each.name == own and each.start > books.now:
             yield f"Its reservation, {own}, has not begun."
-        elif (nodes, each.start, each.end) in lane.barriers and nodes & lane.nodes:
-            if each.start < books.now + seconds:
-                kind = "maintenance" if each.is_maintenance else "reservation"
-                yield f"It would run into the {kind} {each.name}, on {each.nodes}."
+        elif bars and nodes & lane.nodes and each.start < books.now + seconds:
+            kind = "maintenance" if each.is_maintenance else "reservation"
+            yield f"It would run into the {kind} {each.name}, on {each.nodes}."
 
 
 def _competition(
@@ -90,8 +100,12 @@ def _competition(
     if rivals:
         first = map(books.state.jobs.__getitem__, islice(rivals, 3))
         names = ", ".join(f"{other.label} ({other.spec.user.name})" for other in first)
-        count = f"{'At least ' * (len(ahead) == _MOST_IN_FRONT)}{len(rivals):,}"
-        yield f"{count} in front of it want the same nodes" + f", first {names}" * name_others + "."
+        count = f"{'at least ' * (len(ahead) == _MOST_IN_FRONT)}{len(rivals):,}"
+        yield (
+            f"Jobs in front of it for the same nodes: {count}"
+            + f", first {names}" * name_others
+            + "."
+        )
     if len(ahead) == _MOST_IN_FRONT:
         return
     trial = Pass(books, queue, books.plan.branch())

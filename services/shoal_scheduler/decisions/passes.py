@@ -6,16 +6,19 @@ could use what is free, and the pass ends when none is left that could.
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import reduce
 from math import inf
+from operator import or_
 from typing import NamedTuple
 
 from shoal_placement import Plan, Slice
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.queueing import Entry, Lane, Queue, lacks_licences
+from shoal_scheduler.decisions.quotas import Bound
 from shoal_state import Job, metering
 from shoal_syntax import hostlist
 
-MAX_PLANNED_TASKS = 1000  # Of one array.
+_BOOKED_AT_ONCE = 16
 _JOBS_WITH_NODES = 1000  # Those further back get a time alone.
 # Costs, in about microseconds. Decisions read no clock.
 _SLICE, _PER_ENTRY, _PER_SEARCH, _NODES_PER_UNIT = 3000, 2, 4, 25
@@ -29,6 +32,21 @@ class Start(NamedTuple):
     priority: int
 
 
+def is_throttled(books: Books, job: Job) -> bool:
+    return bool(job.array_id) and books.state.arrays[job.array_id].throttled
+
+
+def passes_limit(books: Books, lane: Lane, slices: list[Slice], minutes: int) -> bool:
+    """A job may be given more than it asked for. If that passes a limit, its lane waits a while."""
+    if not (subject := lane.kind.subject):
+        return False
+    shares = books.inventory.to_shares(slices, lambda _: ())
+    tres = metering.given(shares, subject.partition, books.state.config)
+    if bound := books.quotas.against_starting(subject, tres, minutes, books.now):
+        lane.obstacle, lane.passed = bound.code, bound
+    return bound is not None
+
+
 class Pass:
     def __init__(self, books: Books, queue: Queue, plan: Plan, *, to_the_end: bool = False) -> None:
         """`to_the_end` books every job, for estimates."""
@@ -36,21 +54,21 @@ class Pass:
         self.to_the_end, self.began_at = to_the_end, books.now
         self.estimates: dict[int, tuple[int, str]] = {}
         self._backfills = books.state.config.scheduler_type == "sched/backfill"
-        self._unfenced = books.inventory.pool.everything  # Without backfill.
+        self._unfenced = ~books.promised  # Without backfill, each job that waits fences more.
         self._hopeful: dict[Lane, int] = {}  # Lanes that may have room, and their jobs to come.
         self._too_long: dict[Lane, int] = {}
         self._not_before: dict[tuple[Lane, int], int] = {}
         self._unbooked: list[Entry] = []
-        self._cost = self._pause_at = 0
+        self._set_aside: dict[Bound, float] = {}
+        self._cost, self._pause_at = 0, _SLICE
         plan.reset()
         plan.use_only(books.available)
         self.steps = self._run()  # Each is a job that the caller must start, or None for a pause.
 
     def _is_time_to_pause(self) -> bool:
-        spent = self._cost + self.plan.outcome.work // _NODES_PER_UNIT
-        if is_time := spent > self._pause_at + _SLICE:
-            self._pause_at = spent
-        return bool(is_time)
+        if is_time := self._cost > self._pause_at:
+            self._pause_at = self._cost + _SLICE
+        return is_time
 
     def _run(self) -> Iterator[Start | None]:
         books, hopeful, lanes = self._books, self._hopeful, self._queue.lanes()
@@ -63,23 +81,23 @@ class Pass:
         if not (hopeful or self.to_the_end):
             return
         partitions = self._queue.partitions if self.to_the_end else self._rivals(lanes)
-        seen: set[int] = set()
-        for _, minus_priority, _, _, _, _, entry in self._queue.in_order(partitions):
-            lane = entry.lane
-            if not entry.places or (key := entry.job << 64 | id(lane)) in seen:
+        restarted: dict[int, Entry] = {}  # Entries that were made for what is left of an array.
+        for ranked in self._queue.in_order(partitions):
+            if not (entry := ranked[-1]).places or id(entry) in restarted:
                 continue
-            seen.add(key)
             self._cost += _PER_ENTRY
-            if lane in hopeful:
-                yield from self._try(entry, -minus_priority)
+            if entry.lane in hopeful:
+                yield from self._try(entry, -ranked[1], restarted)
             else:
                 self._leave(entry)
-            if self.to_the_end:
-                self.book()
-            elif not hopeful:
+            if not (hopeful or self.to_the_end):
                 return
+            if self.to_the_end and len(self._unbooked) >= _BOOKED_AT_ONCE:
+                self.book()
             if self._is_time_to_pause():
                 yield None
+        if self.to_the_end:
+            self.book()
 
     def _rivals(self, lanes: list[Lane]) -> list[str]:
         """The partitions whose jobs could matter to a hopeful one, by nodes or by licences."""
@@ -88,26 +106,26 @@ class Pass:
             return waiting
         nodes_in, reach = self._books.inventory.nodes_in, 0
         found = {lane.kind.shape.partition for lane in self._hopeful}
-        while (wider := _union(nodes_in[name] for name in found)) != reach:
+        while (wider := reduce(or_, map(nodes_in.__getitem__, found))) != reach:
             reach = wider
             found |= {name for name in waiting if nodes_in[name] & reach}
         return [name for name in waiting if name in found]
 
     def _has_room(self, lane: Lane) -> bool:
         """If nobody were in front."""
-        books, base = self._books, self._books.plan
-        work = base.outcome.work
-        found = lane.shortest and self._search(base, lane, min(lane.shortest))
-        self._cost += (base.outcome.work - work) // _NODES_PER_UNIT
+        books = self._books
+        found = lane.shortest and self._search(books.plan, lane, min(lane.shortest))
         lane.full_in = -1 if found else books.epoch
         return bool(found)
 
     def _search(self, plan: Plan, lane: Lane, seconds: int) -> bool:
         books, now = self._books, int(self._books.now)
-        self._cost += _PER_SEARCH
         seconds = int(min(seconds, max(lane.closes_at - now, 1)))
         plan.use_only(books.available & self._unfenced)
-        return any(plan.now(books.load, wish, now, seconds) for wish in lane.wishes)
+        work = plan.outcome.work
+        found = any(plan.now(books.load, wish, now, seconds) for wish in lane.wishes)
+        self._cost += _PER_SEARCH + (plan.outcome.work - work) // _NODES_PER_UNIT
+        return found
 
     def longest(self, lane: Lane, least: int, most: int) -> int:
         """The most minutes for which such a job could start now, or 0 if not even the least."""
@@ -122,7 +140,9 @@ class Pass:
         self._search(self.plan, lane, 60 * options[too_many - 1])
         return options[too_many - 1]
 
-    def _try(self, entry: Entry, priority: int) -> Iterator[Start | None]:
+    def _try(
+        self, entry: Entry, priority: int, restarted: dict[int, Entry]
+    ) -> Iterator[Start | None]:
         books, lane, hopeful = self._books, entry.lane, self._hopeful
         while entry.least_seconds < self._too_long.get(lane, inf):
             while self._unbooked and self._backfills:
@@ -131,7 +151,7 @@ class Pass:
                     self._leave(entry)
                     return
                 while self._unbooked:
-                    self.book(most=32)
+                    self.book(_BOOKED_AT_ONCE)
                     if self._is_time_to_pause():
                         yield None
             if not entry.places:
@@ -143,7 +163,7 @@ class Pass:
             # What is left of an array has a new entry.
             if not (rest := [e for e in self._queue.entries_of(entry.job) if e.lane is lane]):
                 break
-            entry = rest[0]
+            entry = restarted[id(rest[0])] = rest[0]
         hopeful[lane] -= 1
         if not hopeful[lane] or self._too_long.get(lane, inf) <= min(lane.shortest, default=0):
             del hopeful[lane]
@@ -153,21 +173,16 @@ class Pass:
     def _start(self, entry: Entry, priority: int) -> Start | None:
         books, lane = self._books, entry.lane
         job, partition = books.state.jobs[entry.job], lane.kind.shape.partition
-        if job.array_id and books.state.arrays[job.array_id].throttled:
+        if is_throttled(books, job):
             return Start(job, partition, [], 0, priority)
         if lacks_licences(books, lane.kind.shape):  # The plan has an overdue job's as free.
             return None
         if not (minutes := self.longest(lane, entry.least_seconds // 60, entry.seconds // 60)):
             return None
         slices = self.plan.found()
-        if subject := lane.kind.subject:  # It may be given more than it asked for.
-            shares = books.inventory.to_shares(slices, lambda _: ())
-            tres = metering.given(shares, partition, books.state.config)
-            if bound := books.quotas.against_starting(subject, tres, minutes, books.now):
-                lane.tres, lane.obstacle = tres, bound.code
-                return None
-        minutes = int(min(minutes, max((lane.closes_at - books.now) / 60, 1)))
-        return Start(job, partition, slices, minutes, priority)
+        if passes_limit(books, lane, slices, minutes):
+            return None
+        return Start(job, partition, slices, lane.within_reservation(minutes, books.now), priority)
 
     def _leave(self, entry: Entry) -> None:
         """It stays in the queue, and those behind must keep out of its way."""
@@ -181,30 +196,31 @@ class Pass:
 
     def book(self, most: int | None = None) -> None:
         entries, self._unbooked[:most] = self._unbooked[:most], []
-        books, plan, estimates = self._books, self.plan, self.estimates
-        plan.use_only(books.available)
+        plan, estimates, work = self.plan, self.estimates, self.plan.outcome.work
+        plan.use_only(self._books.available)
         for entry in entries:
-            if entry.job in estimates or not entry.places:
-                continue
-            job = books.state.jobs[entry.job]
-            if start := self._book_one(entry):
+            if entry.places and entry.job not in estimates and (start := self._book_one(entry)):
                 shown = self.to_the_end and len(estimates) < _JOBS_WITH_NODES
                 estimates[entry.job] = start, self._nodelist() if shown else ""
-            if start and job.tasks:
-                array = books.state.arrays[job.array_id]
-                room = array.throttle - array.running if array.throttle else MAX_PLANNED_TASKS
-                for _ in range(min(len(job.tasks), room, MAX_PLANNED_TASKS) - 1):
-                    self._book_one(entry)
+                for _ in range(1, entry.tasks):
+                    if not self._book_one(entry):
+                        break
+        self._cost += (plan.outcome.work - work) // _NODES_PER_UNIT
 
     def _book_one(self, entry: Entry) -> int:
-        lane, plan = entry.lane, self.plan
+        lane, plan, key = entry.lane, self.plan, (entry.lane, entry.seconds)
         self._cost += _PER_SEARCH
+        if subject := lane.kind.subject:  # No room is kept for more than its limits let run.
+            quotas, now = self._books.quotas, self._books.now
+            if not quotas.set_aside(self._set_aside, subject, lane.tres, lane.kind.minutes, now):
+                return 0
         # A plan only fills, so a job cannot start before an identical one that came first.
-        earliest = self._not_before.get((lane, entry.seconds)) or int(self._books.now) + 1
-        for wish in reversed(lane.wishes):  # Not held back by what it merely prefers.
+        earliest = self._not_before.get(key) or int(self._books.now) + 1
+        # The last wish is what it needs, without what it merely prefers.
+        for wish in reversed(lane.wishes):
             if start := plan.later(wish, earliest, entry.seconds):
                 if plan.outcome.earliest and len(lane.wishes) == 1:
-                    self._not_before[lane, entry.seconds] = start
+                    self._not_before[key] = start
                 return start
         return 0
 
@@ -218,10 +234,3 @@ class Pass:
             self._leave(entry)
         if self._backfills:
             self.book()
-
-
-def _union(sets: Iterator[int]) -> int:
-    union = 0
-    for each in sets:
-        union |= each
-    return union

@@ -1,16 +1,19 @@
-"""When passes run. A long one is spread over turns, while fresh ones serve the front of the queue."""
+"""When passes run. A long one is spread over turns, while fresh ones serve the queue's front."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from heapq import merge
 from itertools import islice
+from operator import or_
 
 from shoal_messages.jobs import Reason
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.passes import Pass, Start
-from shoal_scheduler.decisions.queueing import Entry, Queue
+from shoal_scheduler.decisions.queueing import Lane, Queue, Ranked
 
 STARTS_PER_TURN = 500  # Then requests get a turn.
 _FRONT = 32  # So many jobs of a partition are looked at for who is first in line.
+_SKIPPED_FOR_FRONT = 2000
 
 
 class Planner:
@@ -21,43 +24,45 @@ class Planner:
         self.estimates: dict[int, tuple[int, str]] = {}
         self._epoch = books.epoch
         self._long: Pass | None = None
-        self._owed = self._wants_estimates = self._estimates_hold = False
+        self._owed = self._wants_estimates = False
+        self._estimated_last = False  # The latest pass to begin was one for estimates.
         self._estimated_at = 0.0
-        self._first_in_line: dict[int, Reason] = {}
+        self._first_in_line: set[int] = set()
+
+    @property
+    def _has_changed(self) -> bool:
+        return self.stale or self._epoch != self._books.epoch
 
     @property
     def has_work(self) -> bool:
-        return self.stale or self._owed or self._long is not None
+        return self._has_changed or self._owed or self._long is not None
 
     def has_estimates(self, as_of: float) -> bool:
         """If not, they are worked out over the next turns."""
-        unchanged = self._estimates_hold and not self.stale and self._epoch == self._books.epoch
-        if unchanged or self._estimated_at >= as_of:
+        under_way = self._long if self._long and self._long.to_the_end else None
+        is_current = self._estimated_last and not self._has_changed
+        if self._estimated_at > as_of or (is_current and not under_way):
             return True
-        if not (self._long and self._long.to_the_end and self._long.began_at >= as_of):
+        if not (under_way and (is_current or under_way.began_at > as_of)):
             self._wants_estimates = self._owed = True
         return False
 
-    def work(self, start: Callable[[Start], None]) -> bool:
-        """One turn's share. Returns whether there was any."""
+    def work(self, start: Callable[[Start], None]) -> None:
+        """One turn's share."""
         books, old = self._books, self._long
-        changed = self.stale or self._epoch != books.epoch
-        if not (changed or self.has_work):
-            return False
-        if changed or (self._owed and not old):
-            self.stale, self._epoch, self._estimates_hold = False, books.epoch, False
+        if self._has_changed or (self._owed and not old):
+            self.stale, self._epoch = False, books.epoch
             plan = next(each for each in books.branches if not old or each is not old.plan)
             fresh = Pass(books, self.queue, plan, to_the_end=self._wants_estimates and not old)
+            self._estimated_last = fresh.to_the_end
             self._wants_estimates &= not fresh.to_the_end
             if self._drive(fresh, start):
                 self._owed = self._wants_estimates
                 self._long = old = old if old and old.to_the_end else None
-                self._estimates_hold = fresh.to_the_end
             else:
                 self._long, self._owed = old or fresh, bool(old)
         if old and self._drive(old, start):
             self._long = None
-        return True
 
     def _drive(self, current: Pass, start: Callable[[Start], None]) -> bool:
         """Whether it has come to its end."""
@@ -71,48 +76,37 @@ class Planner:
             self.estimates, self._estimated_at = current.estimates, current.began_at
         return True
 
-    def front(self) -> Iterator[Entry]:
+    def front(self) -> Iterator[Ranked]:
         """The first few of each partition's jobs that wait for nothing but nodes, in order."""
+
+        def first_of(partition: str) -> Iterator[Ranked]:
+            ranked = islice(self.queue.in_order([partition]), _SKIPPED_FOR_FRONT)
+            return islice((each for each in ranked if not each[-1].lane.obstacle), _FRONT)
+
         free = {lane.kind.shape.partition for lane in self.queue.lanes() if not lane.obstacle}
-        firsts = (
-            islice(
-                (
-                    r
-                    for r in islice(self.queue.in_order([name]), 64 * _FRONT)
-                    if not r[-1].lane.obstacle
-                ),
-                _FRONT,
-            )
-            for name in sorted(free)
-        )
-        return (ranked[-1] for ranked in merge(*firsts))
+        return merge(*map(first_of, free))
 
     def take_reasons(self) -> Iterator[tuple[int, str]]:
-        queue, before = self.queue, self._first_in_line
-        self._first_in_line = self._find_first_in_line()
+        queue, before, lanes = self.queue, self._first_in_line, self.queue.lanes()
+        self._first_in_line = set(self._find_first_in_line(lanes))
         unexplained, queue.unexplained = queue.unexplained, set()
-        for lane in queue.lanes():
+        for lane in lanes:
             if lane.obstacle != lane.told:
                 lane.told = lane.obstacle
                 unexplained |= lane.jobs
-        for job_id in unexplained | before.keys() | self._first_in_line.keys():
-            if obstacles := [entry.lane.obstacle for entry in queue.entries_of(job_id)]:
-                first = self._first_in_line.get(job_id)
-                yield job_id, first or (all(obstacles) and obstacles[0]) or Reason.PRIORITY
+        for job_id in unexplained | before | self._first_in_line:
+            obstacles = [entry.lane.obstacle for entry in queue.entries_of(job_id)]
+            if job_id in self._first_in_line:
+                yield job_id, Reason.RESOURCES
+            elif obstacles:
+                yield job_id, obstacles[0] if all(obstacles) else Reason.PRIORITY
 
-    def _find_first_in_line(self) -> dict[int, Reason]:
+    def _find_first_in_line(self, lanes: list[Lane]) -> Iterator[int]:
         """Those with nobody in front on any of their nodes."""
-        books, found, wanted = self._books, {}, 0
-        everything = 0
-        for lane in self.queue.lanes():
-            everything |= 0 if lane.obstacle else lane.nodes & books.available
-        for entry in self.front():
-            lane = entry.lane
-            if not lane.nodes & wanted:
-                reserved = books.state.register.reservations.get(lane.kind.reservation)
-                is_early = reserved and reserved.start > books.now
-                found[entry.job] = Reason.RESERVATION if is_early else Reason.RESOURCES
-            wanted |= lane.nodes & books.available
-            if wanted == everything:
+        available, wanted = self._books.available, 0
+        everything = available & reduce(or_, (lane.nodes for lane in lanes if not lane.obstacle), 0)
+        for *_, entry in self.front() if everything else ():
+            if not entry.lane.nodes & wanted:
+                yield entry.job
+            if (wanted := wanted | (entry.lane.nodes & available)) == everything:
                 break
-        return found

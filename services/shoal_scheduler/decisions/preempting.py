@@ -9,8 +9,9 @@ from shoal_messages import events as e
 from shoal_messages.jobs import JobState, SignalScope
 from shoal_placement import Load, Slice
 from shoal_scheduler.decisions.books import Books
-from shoal_scheduler.decisions.passes import Start
-from shoal_scheduler.decisions.queueing import Entry, Lane
+from shoal_scheduler.decisions.passes import Start, is_throttled, passes_limit
+from shoal_scheduler.decisions.queueing import Entry, Lane, Ranked, lacks_licences
+from shoal_scheduler.decisions.quotas import Bound
 from shoal_scheduler.decisions.ranking import preemption, standing
 from shoal_scheduler.decisions.shapes import place
 from shoal_state import Job, metering
@@ -20,24 +21,57 @@ Victim = tuple[Job, Preemption, int]  # With its seconds of grace.
 _TASKS_AT_ONCE = 32  # Of one array.
 
 
-def make_room(books: Books, front: Iterable[Entry], start: Callable[[Start], None]) -> None:
+def make_room(books: Books, front: Iterable[Ranked], start: Callable[[Start], None]) -> None:
     state, inventory = books.state, books.inventory
     holders = {job_id for node in state.nodes.values() for job_id in node.shares}
     soon = Load(inventory.pool, like=books.load)  # Once those that are on their way out have gone.
     for job in map(state.jobs.__getitem__, holders):
         if job.run and (job.ending or job.run.doomed):
             _each(soon.release, map(inventory.to_slice, job.run.occupied.values()))
-    for entry in list(front):
-        books.begin()
+    promised = 0
+    set_aside: dict[Bound, float] = {}
+    for _, minus_priority, _, _, _, partition, entry in list(front):
         job = state.jobs[entry.job]
-        tasks = len(job.tasks) if job.tasks and not state.arrays[job.array_id].throttle else 1
-        for _ in range(min(tasks, _TASKS_AT_ONCE) if entry.places else 0):
+        tasks = 1 if job.tasks and state.arrays[job.array_id].throttle else entry.tasks
+        for _ in range(
+            min(tasks, _TASKS_AT_ONCE) if entry.places and not is_throttled(books, job) else 0
+        ):
             victims = _candidates(books, job, entry.lane, holders)
             if not (slices := _choose(books, soon, entry, victims)):
                 break
+            if not _is_within_limits(books, entry, slices, set_aside):
+                _each(soon.claim, (part for victim in victims for part in _freed(books, victim)))
+                break
             _each(soon.claim, slices)
-            if _preempt(books, job, entry, victims, slices, start):
-                return
+            books.begin()
+            wanted = Start(job, partition, slices, entry.seconds // 60, -minus_priority)
+            if not _doom(books, job, victims) and (
+                ready := _suspend(books, wanted, entry.lane, victims)
+            ):
+                start(ready)
+                break
+            if any(how is Preemption.SUSPEND for _, how, _ in victims):
+                promised |= _nodes(slices)
+    if promised != books.promised:
+        books.promised = promised
+        books.reconsider()
+
+
+def _is_within_limits(
+    books: Books, entry: Entry, slices: list[Slice], set_aside: dict[Bound, float]
+) -> bool:
+    """Together with the others that room is being made for."""
+    if not (subject := entry.lane.kind.subject):
+        return True
+    shares, minutes = books.inventory.to_shares(slices, lambda _: ()), entry.seconds // 60
+    tres, quotas = metering.given(shares, subject.partition, books.state.config), books.quotas
+    return not quotas.against_ever(subject, tres, minutes) and quotas.set_aside(
+        set_aside, subject, tres, minutes, books.now
+    )
+
+
+def _nodes(slices: list[Slice]) -> int:
+    return sum(1 << part.node for part in slices)
 
 
 def _each(act: Callable[[Slice], None], slices: Iterable[Slice]) -> None:
@@ -86,38 +120,33 @@ def _choose(books: Books, load: Load, entry: Entry, victims: list[Victim]) -> li
     return fit()
 
 
-def _preempt(
-    books: Books,
-    job: Job,
-    entry: Entry,
-    victims: list[Victim],
-    slices: list[Slice],
-    start: Callable[[Start], None],
-) -> bool:
-    """Jobs are suspended last, and only as the new one starts. Returns whether it has started."""
-    if ending := [victim for victim in victims if victim[1] is not Preemption.SUSPEND]:
-        for other, how, grace_s in ending:
-            books.emit(e.JobPreempted(other.id, job.id, how, grace_s), other)
-            if grace_s:
-                books.emit(e.JobsSignalled([other.id], int(SIGTERM), SignalScope.STEPS), other)
-        return False
-    lane, inventory = entry.lane, books.inventory
-    partition, minutes = lane.kind.shape.partition, entry.seconds // 60
+def _doom(books: Books, job: Job, victims: list[Victim]) -> bool:
+    """Whether any are to end. Those are dealt with before any is suspended."""
+    ending = [victim for victim in victims if victim[1] is not Preemption.SUSPEND]
+    for other, how, grace_s in ending:
+        books.emit(e.JobPreempted(other.id, job.id, how, grace_s), other)
+        if grace_s:
+            books.emit(e.JobsSignalled([other.id], int(SIGTERM), SignalScope.STEPS), other)
+    return bool(ending)
+
+
+def _suspend(books: Books, wanted: Start, lane: Lane, victims: list[Victim]) -> Start | None:
+    """Only if the job can then start at once."""
+    inventory, job = books.inventory, wanted.job
+    if not victims or lacks_licences(books, lane.kind.shape) or is_throttled(books, job):
+        return None
     live = Load(inventory.pool, like=books.load)
     _each(live.release, (part for victim in victims for part in _freed(books, victim)))
-    nodes = sum(1 << part.node for part in slices)
-    if not victims or not (slices := place(live, [w.request for w in lane.wishes], nodes)):
-        return False
-    tres = metering.given(inventory.to_shares(slices, lambda _: ()), partition, inventory.config)
-    subject = lane.kind.subject
-    if subject and books.quotas.against_starting(subject, tres, minutes, books.now):
-        return False
+    slices = place(live, [wish.request for wish in lane.wishes], _nodes(wanted.slices))
+    if not slices or passes_limit(books, lane, slices, wanted.minutes):
+        return None
     job = books.split_first(job)
     for other, how, _ in victims:
         books.emit(e.JobPreempted(other.id, job.id, how), other)
         books.emit(e.JobsSuspended([other.id]), other)
-    start(Start(job, partition, slices, minutes, 0))
-    return True
+    return wanted._replace(
+        job=job, slices=slices, minutes=lane.within_reservation(wanted.minutes, books.now)
+    )
 
 
 def evict(books: Books, job: Job, ended_at: float = 0) -> None:

@@ -1,8 +1,8 @@
 """The jobs that could start, by priority and by kind.
 
-Priorities move with time, but never among the jobs of one payer with one fixed part. Each such group
-is kept in order, and the groups are merged when the queue is read. Jobs that are alike in all but
-priority and time limit share a lane, so that what is learned of one holds for the rest.
+Priorities move with time, but never among the jobs of one payer with one fixed part. Each such
+group is kept in order, and the groups are merged when the queue is read. Jobs that are alike in all
+but priority and time limit share a lane, so that what is learned of one holds for the rest.
 """
 
 from collections import Counter, defaultdict
@@ -22,13 +22,15 @@ from shoal_messages.jobs import Reason, Terms
 from shoal_messages.policy import Payer, Tres
 from shoal_placement import Barrier, NodeSet, Stock, Wish
 from shoal_scheduler.decisions.books import Books
-from shoal_scheduler.decisions.quotas import Subject
+from shoal_scheduler.decisions.entitlements import small_enough
+from shoal_scheduler.decisions.quotas import Bound, Subject
 from shoal_scheduler.decisions.ranking import standing
 from shoal_scheduler.decisions.reserving import access
 from shoal_scheduler.decisions.shapes import Shape, place, requests_for
 from shoal_state import Job, metering, priority
 from shoal_state.fair_tree import fair_shares
 
+MAX_PLANNED_TASKS = 1000  # Of one array.
 _BATCH = 128
 _PAYERS_PER_S = 100  # Fair shares are worked out afresh no more often than this allows.
 FADING_S = 60  # How often a limit on minutes is looked at, as usage fades.
@@ -51,15 +53,19 @@ class Lane(Struct, eq=False):
     jobs: set[int] = set()
     shortest: Counter[int] = field(default_factory=Counter)  # Jobs, by the least time they take.
     obstacle: str = ""  # A reason that holds up the whole lane, apart from busy nodes.
+    passed: Bound | None = None  # The limit, if that is the obstacle.
     told: str = ""
     judged: object = None
     has_nodes_in: tuple[NodeSet, bool] | None = None
     full_in: int = -1  # The epoch in which there was found to be no room.
 
+    def within_reservation(self, minutes: int, now: float) -> int:
+        return int(min(minutes, max((self.closes_at - now) / 60, 1)))
+
     @property
     def is_parked(self) -> bool:
-        """Licences are planned like nodes, so those who wait for them keep their place."""
-        return self.obstacle not in ("", Reason.LICENSES)
+        """The plan knows of licences and reservations, so jobs that await them keep a place."""
+        return self.obstacle not in ("", Reason.LICENSES, Reason.RESERVATION)
 
 
 class Entry(NamedTuple):
@@ -71,6 +77,7 @@ class Entry(NamedTuple):
     job: int
     seconds: int
     least_seconds: int  # With --time-min.
+    tasks: int  # To be booked.
     lane: Lane
     places: list[tuple["Group", "Entry"]]  # All of the job's. Empty once it has left the queue.
 
@@ -105,13 +112,15 @@ class Queue:
         if payer and payer not in self._shares:
             self._shares_until = 0
         since = (job.eligible_at or books.now) if payer and self._weights.age else 0
+        throttle = state.arrays[job.array_id].throttle if job.tasks else 1
+        tasks = min(len(job.tasks or [job]), throttle or MAX_PLANNED_TASKS, MAX_PLANNED_TASKS)
         places = self._places[job.id] = []
         for terms, lane in zip(options, lanes, strict=True):
             rank, fixed = standing(state, job, terms), priority.fixed_part(state, job, terms)
             group = Group(terms.partition, rank, payer, fixed)
             least = min(job.spec.min_minutes or terms.minutes, terms.minutes)
             key = since, job.array_id or job.id, job.first_task, job.id
-            entry = Entry(*key, 60 * terms.minutes, 60 * least, lane, places)
+            entry = Entry(*key, 60 * terms.minutes, 60 * least, tasks, lane, places)
             groups = self._groups[terms.partition]
             if group not in groups:
                 groups[group] = SortedList()
@@ -159,7 +168,8 @@ class Queue:
         conditions = books.standing_version, books.quotas.version, books.now // FADING_S
         for lane in busy:
             if lane.judged != conditions:
-                lane.judged, lane.obstacle = conditions, self._obstacle(lane)
+                lane.judged, lane.passed = conditions, None
+                lane.obstacle = self._obstacle(lane)
         return busy
 
     def _obstacle(self, lane: Lane) -> str:
@@ -168,11 +178,14 @@ class Queue:
             requests, usable = requests_for(books.inventory, shape), lane.nodes & books.available
             lane.has_nodes_in = books.available, bool(place(books.inventory.idle, requests, usable))
         if not lane.has_nodes_in[1]:
-            return Reason.RESERVATION if reservation else Reason.NODES_UNAVAILABLE
+            return Reason.NODES_UNAVAILABLE
         if subject and (
             bound := books.quotas.against_starting(subject, lane.tres, minutes, books.now)
         ):
+            lane.passed = bound
             return bound.code
+        if (own := books.state.register.reservations.get(reservation)) and own.start > books.now:
+            return Reason.RESERVATION
         return Reason.LICENSES if lacks_licences(books, shape) else ""
 
     @property
@@ -224,6 +237,8 @@ def lacks_licences(books: Books, shape: Shape) -> bool:
 def new_lane(books: Books, kind: Kind) -> Lane:
     inventory, shape = books.inventory, kind.shape
     within, barriers, closes_at = access(books, kind.reservation)
+    if kind.subject and shape.resources.exclusive:
+        within &= small_enough(books, kind.subject, kind.minutes)
     wishes = [
         Wish(inventory.idle, request, within, barriers, _stocks(books, shape))
         for request in requests_for(inventory, shape)

@@ -13,6 +13,8 @@ from shoal_messages.policy import TRES_NAMES, Limits, Payer, Qos, Tres
 from shoal_state import Job, State
 from shoal_state.metering import QOS
 
+_ROUNDING = 1e-6
+
 Counted = tuple[str, ...]  # An account or QOS, and perhaps a user or an account within it.
 
 
@@ -54,8 +56,8 @@ class _Stake(NamedTuple):
 class Quotas:
     def __init__(self, state: State) -> None:
         self._state, register = state, state.register
-        limited = chain(register.associations.values(), register.qos.values())
-        self.in_force = any(each.limits for each in limited)
+        self.in_force = any(each.limits for each in register.associations.values())
+        self.in_force |= any(each.limits for each in register.qos.values())
         self.version = 0  # Changes with what is running.
         self._tallies: dict[Counted, _Tally] = defaultdict(_Tally)
         self._stakes: dict[int, _Stake] = {}
@@ -144,9 +146,22 @@ class Quotas:
         self, subject: Subject, tres: Tres, minutes: int, now: float
     ) -> Bound | None:
         for bound in self.bounds(subject):
-            if self.in_use(bound, now) + _demand(bound, tres, minutes) > bound.most + 1e-6:
+            if self.in_use(bound, now) + _demand(bound, tres, minutes) > bound.most + _ROUNDING:
                 return bound
         return None
+
+    def set_aside(
+        self, taken: dict[Bound, float], subject: Subject, tres: Tres, minutes: int, now: float
+    ) -> bool:
+        """Adds a job to those in `taken`, unless they could not all run at once."""
+        shared = [bound for bound in self.bounds(subject) if bound.limit.scope is not Scope.JOB]
+        after = {bound: taken.get(bound, 0) + _demand(bound, tres, minutes) for bound in shared}
+        fits = all(
+            self.in_use(bound, now) + amount <= bound.most + _ROUNDING
+            for bound, amount in after.items()
+        )
+        taken |= after if fits else {}
+        return fits
 
     def in_use(self, bound: Bound, now: float) -> float:
         """Minutes include all that running jobs may yet take, so that none need be cut short."""

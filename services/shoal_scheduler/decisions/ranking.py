@@ -10,21 +10,20 @@ def _tier(state: State, partition: str) -> int:
 
 
 def standing(state: State, job: Job, terms: Terms) -> int:
-    """A job stands above any that it may preempt, or they would take their nodes straight back."""
-    by_qos = state.config.preempt_type == "preempt/qos"
-    preempts = len(state.register.qos_of(job.spec).preempts) if by_qos else 0
-    return preempts << 32 | _tier(state, terms.partition)
+    """A job stands below any that may preempt it, or it would take its nodes straight back."""
+    by_qos, register = state.config.preempt_type == "preempt/qos", state.register
+    above = len(register.preemptors_of(register.qos_of(job.spec).name)) if by_qos else 0
+    return _tier(state, terms.partition) - (above << 32)
 
 
 def preemption(state: State, job: Job, partition: str, victim: Job) -> tuple[Preemption, int]:
-    """What the job may do to a running one, and after how many seconds of grace."""
-    config, [theirs] = state.config, victim.partitions
+    """What the job may do to a running one, and after how much grace, if preemption is on."""
+    config, lower = state.config, state.config.partition(victim.partitions[0])
     how, grace_s = Preemption.OFF, 0
     if config.preempt_type == "preempt/qos":
         own, other = state.register.qos_of(job.spec), state.register.qos_of(victim.spec)
-        if other.name in own.preempts and len(other.preempts) < len(own.preempts):
+        if other.name in own.preempts:
             how, grace_s = other.preemption or config.preemption, other.grace_s
-    elif config.preempt_type == "preempt/partition_prio":
-        if (lower := config.partition(theirs)) and lower.priority_tier < _tier(state, partition):
-            how, grace_s = lower.preemption or config.preemption, lower.grace_s
+    elif lower and lower.priority_tier < _tier(state, partition):
+        how, grace_s = lower.preemption or config.preemption, lower.grace_s
     return how, grace_s

@@ -124,7 +124,10 @@ def _amended(register: Register, entity: Limited, settings: dict[str, str]) -> L
 def _qualities(register: Register, action: Administer) -> Changes:
     for name in map(parse_name, action.names):
         if (name in register.qos) != (action.verb == "add"):
-            yield _amended(register, register.qos.get(name) or Qos(name, name), action.settings)
+            new = _amended(register, register.qos.get(name) or Qos(name, name), action.settings)
+            if circle := {*action.names, *register.preemptors_of(name)} & set(new.preempts):
+                raise ValueError(f"{name} and {circle.pop()} would preempt each other")
+            yield new
 
 
 def _accounts(register: Register, action: Administer) -> Changes:

@@ -32,17 +32,17 @@ def access(books: Books, name: str) -> tuple[NodeSet, list[Barrier], int]:
     inventory, known = books.inventory, books.state.register.reservations
     own = known.get(name)
     barriers = [
-        Barrier(_nodes_of(books, other), other.start, other.end)
+        Barrier(nodes_of(books, other), other.start, other.end)
         for other in known.values()
         if not own or (other.is_maintenance and not own.is_maintenance)
     ]
     if not own:
         return inventory.pool.everything, barriers, 0
-    nodes = _nodes_of(books, own)
+    nodes = nodes_of(books, own)
     return nodes, [*barriers, Barrier(nodes, 0, own.start)], own.end
 
 
-def _nodes_of(books: Books, reservation: Reservation) -> NodeSet:
+def nodes_of(books: Books, reservation: Reservation) -> NodeSet:
     inventory = books.inventory
     return inventory.node_set(inventory.index.keys() & hostlist.expand(reservation.nodes))
 
@@ -52,11 +52,15 @@ def check_access(state: State, spec: JobSpec) -> None:
         raise Refused(Error.RESERVATION, f"there is no reservation {spec.reservation}")
     users, accounts = reservation.users, reservation.accounts
     own_accounts = state.register.accounts_above(state.register.payer(spec))
-    admitted = (not users or spec.user.name in users) and (
-        not accounts or not own_accounts.isdisjoint(accounts)
-    )
+    admitted = _admits(users, {spec.user.name}) and _admits(accounts, own_accounts)
     if not admitted and spec.user.uid != 0:
         raise Refused(Error.RESERVATION_ACCESS, f"it is for {', '.join((*users, *accounts))}")
+
+
+def _admits(listed: tuple[str, ...], own: set[str]) -> bool:
+    """`-name` keeps that one out."""
+    allowed = {name for name in listed if not name.startswith("-")}
+    return (not allowed or bool(allowed & own)) and not any(f"-{name}" in listed for name in own)
 
 
 def administer(books: Books, action: Administer) -> Answer:
@@ -76,7 +80,7 @@ def administer(books: Books, action: Administer) -> Answer:
     except ValueError as problem:
         raise Refused(Error.RESERVATION, str(problem)) from None
     if not name:
-        stem = (*made.users, *made.accounts)[0]
+        stem = (*made.users, *made.accounts)[0].removeprefix("-")
         names = (f"{stem}_{number}" for number in range(1, len(known) + 2))
         made = replace(made, name=next(each for each in names if each not in known))
     books.emit(e.PolicyChanged(put=(made,)))
@@ -95,6 +99,9 @@ def _amended(books: Books, old: Reservation, settings: dict[str, str]) -> Reserv
     for key, text in settings.items():
         if parse := _PARSERS.get(field := key.rstrip("+-")):
             new = replace(new, **{field: edited(getattr(new, field), key, parse(text))})
+    for account in (name.removeprefix("-") for name in new.accounts):
+        if (account, "") not in books.state.register.associations:
+            raise ValueError(f"there is no account {account}")
     if not (new.users or new.accounts):
         raise ValueError("give Users or Accounts")
     return replace(new, nodes=hostlist.compress(_choose_nodes(books, new, settings)))

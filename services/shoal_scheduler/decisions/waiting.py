@@ -63,10 +63,11 @@ class Waiting:
         while self._timers and self._timers[0][0] <= books.now:
             heappop(self._timers)[2]()
         self.absorb()
-        if worked := self.planner.work(self._start):
+        if worked := self.planner.has_work:
             if self._state.config.preempt_type != "preempt/none":
                 preempting.make_room(books, self.planner.front(), self._start)
                 self.absorb()
+            self.planner.work(self._start)
             self._watch_limits()
         self._explain(dict(self.planner.take_reasons()) if worked else {})
 
@@ -82,7 +83,7 @@ class Waiting:
     def _look_again_at(self, moment: float) -> None:
         def ring() -> None:
             self._second_looks.remove(moment)
-            self._books.epoch += 1
+            self._books.reconsider()
             reservations = self._state.register.reservations.values()
             self._state.changes.config |= any(each.end <= moment for each in reservations)
 
@@ -92,9 +93,9 @@ class Waiting:
 
     def _watch_limits(self) -> None:
         """Usage fades, so a job that waits for minutes may start with no event at all."""
-        if self._books.quotas.in_force and self._state.config.half_life_s:
-            if any("Minutes" in lane.obstacle for lane in self.planner.queue.lanes()):
-                self._look_again_at((self._books.now // FADING_S + 1) * FADING_S)
+        fades = self._books.quotas.in_force and self._state.config.half_life_s
+        if fades and any("Minutes" in lane.obstacle for lane in self.planner.queue.lanes()):
+            self._look_again_at((self._books.now // FADING_S + 1) * FADING_S)
 
     def absorb(self) -> None:
         while True:

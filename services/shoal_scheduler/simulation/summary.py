@@ -26,9 +26,6 @@ class Summary(Struct):
 
 def summarise(outcome: Outcome) -> Summary:
     served = outcome.served
-    if not served:
-        causes = ", ".join(outcome.refused) or "there were none"
-        raise ValueError(f"no job could run: {causes}")
     waits = [job.started_at - job.arrival.at for job in served]
     first = min(job.arrival.at for job in served)
     span_s = max(job.started_at + job.arrival.runs_s for job in served) - first or 1

@@ -87,6 +87,8 @@ async def run(call: Call, cluster: Cluster, values: Values, operands: list[str])
             *table(QOS_FIELDS if kind == "qos" else ASSOCIATION_FIELDS, chosen, rows, values)
         )
         return 0
+    if (verb, kind) == ("add", "cluster") and is_here:
+        return 0  # The first step of every guide.
     if kind in ("association", "cluster") or not is_here:
         hint = f"this cluster is {name}, by its slurm.conf; change users, accounts or QOS in it"
         raise error(f"cannot {verb} that", hint=hint)
@@ -108,7 +110,10 @@ async def _change(call: Call, cluster: Cluster, action: Administer, values: Valu
             if action.verb == "add"
             else f" Nothing {action.verb.replace('y', 'ie')}d"
         )
-    call.print(f" {_DOING[action.verb]} {action.kind}(s)", *(f"  {line}" for line in answer.lines))
+    if "quiet" not in values:
+        call.print(
+            f" {_DOING[action.verb]} {action.kind}(s)", *(f"  {line}" for line in answer.lines)
+        )
     if "immediate" in values:
         return 0
     call.write(b"Would you like to commit changes?\n(N/y): ")
@@ -191,9 +196,11 @@ SACCTMGR = Command(
         Option("-i --immediate", "do not ask before making a change"),
         Option("-s --associations", "show each association of a user or an account"),
         *TABLE_OPTIONS,
+        Option("-Q --quiet", "do not list the changes"),
         HELP_WITH_H,
         VERBOSE,
         *NO_JSON,
     ),
     run,
+    more_help="\n`sacctmgr dump` prints all of them as JSON.",
 )

@@ -22,6 +22,7 @@ from shoal_submit.options import (
     listed,
 )
 from shoal_syntax import hostlist
+from shoal_syntax.durations import padded
 from shoal_syntax.quantities import parse_choice, parse_list, parse_positive
 from shoal_syntax.text import printable
 
@@ -94,7 +95,7 @@ async def run(call: Call, cluster: Cluster, given: Values, _operands: list[str])
     async for _ in filters.rounds(call, values.get("iterate", 0)):
         view, style = await cluster.view(), Style.of(call)
         if "reservation" in values:
-            call.print("No reservations in the system")
+            await _print_reservations(call, cluster, heading="noheader" not in values)
             continue
         lines = _grouped(_each_node(call, view, style, values), columns, values)
         _sort(lines, view, values.get("sort", "N" if "Node" in values else "#P,-t"))
@@ -108,6 +109,20 @@ async def run(call: Call, cluster: Cluster, given: Values, _operands: list[str])
             table.insert(0, [column.field.header for column in columns])
         call.print(*("".join(map(formats.Column.cell, columns, row)) for row in table))
     return 0
+
+
+async def _print_reservations(call: Call, cluster: Cluster, heading: bool) -> None:
+    style, known = Style.of(call), (await cluster.policy()).reservations
+    rows = [("RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST")] * heading
+    for each in known:
+        state, span = "ACTIVE" if each.start <= style.now else "INACTIVE", (each.start, each.end)
+        start, end = map(style.moment, span)
+        rows.append((each.name, state, start, end, padded(each.end - each.start), each.nodes))
+    width = max(len("RESV_NAME"), 0, *(len(each.name) for each in known))
+    lines = (
+        "{:<{width}}  {:>8}  {:>19}  {:>19}  {:>11}  {}".format(*row, width=width) for row in rows
+    )
+    call.print(*(lines if known else ["No reservations in the system"]))
 
 
 def _each_node(call: Call, view: ClusterView, style: Style, values: Values) -> Iterator[Line]:

@@ -1,6 +1,6 @@
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from shoal_messages.queries import JobFilter, ListJobs
 from shoal_submit.call import Call
@@ -61,7 +61,7 @@ async def run(call: Call, cluster: Cluster, values: Values, operands: list[str])
     if subject == "user":
         users = parse_list(settings.get("users", "")) if view.shows_usage else (call.user.name,)
         accounts = parse_list(settings.get("accounts", "").lower())
-        rows: list[object] = [
+        rows: Sequence[object] = [
             ((user, account), seconds)
             for (user, account), seconds in used.most_common()
             if user in (users or (user,)) and account in (accounts or (account,))

@@ -54,6 +54,8 @@ async def _waiting(cluster: Cluster, job: JobRow, style: Style) -> list[str]:
     if answer.over:
         return ["It has only just left the queue."]
     return [
+        *[f"It has been requeued; `sacct -D -j {job.id}` has its earlier runs."]
+        * bool(job.attempt),
         *answer.lines,
         *(
             f"It should start by {style.moment(start)}" + f", on {nodes}" * bool(nodes) + "."
@@ -66,11 +68,12 @@ async def _waiting(cluster: Cluster, job: JobRow, style: Style) -> list[str]:
 def _history(job: JobRow, style: Style) -> Iterator[str]:
     if job.started_at:
         ran = short(style.elapsed(job.started_at, job.stopped_at, job.paused_s))
-        yield f"It started at {style.moment(job.started_at)} on {job.nodelist}, and ran for {ran}."
+        yield f"It started at {style.moment(job.started_at)} on {job.nodelist}, and has had {ran}."
     if text := _ENDINGS.get(job.outcome):
         yield text.format(limit=short_limit(job.minutes), job=job.id)
     elif job.cancelled_by is not None:
-        yield f"It was cancelled by {'its owner' if job.cancelled_by == job.uid else f'uid {job.cancelled_by}'}."
+        who = "its owner" if job.cancelled_by == job.uid else f"uid {job.cancelled_by}"
+        yield f"It was cancelled by {who}."
     elif job.outcome == "CA" and job.reason == "Dependency":
         yield "Its dependency could never be met."
     elif job.exit_signal:

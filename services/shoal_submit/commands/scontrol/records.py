@@ -192,8 +192,9 @@ def partition_record(partition: Partition, config: Config, style: Style) -> list
         f"MaxNodes={p.max_nodes or 'UNLIMITED'} MaxTime={padded_limit(p.max_minutes)} "
         f"MinNodes={p.min_nodes} LLN=NO MaxCPUsPerNode=UNLIMITED MaxCPUsPerSocket=UNLIMITED",
         f"Nodes={p.nodes or NULL}",
-        f"PriorityJobFactor={p.job_factor} PriorityTier={p.priority_tier} RootOnly={_yes_no(p.root_only)} "
-        f"ReqResv=NO OverSubscribe={'NO' if whole_nodes else p.oversubscribe}",
+        f"PriorityJobFactor={p.job_factor} PriorityTier={p.priority_tier} "
+        f"RootOnly={_yes_no(p.root_only)} ReqResv=NO "
+        f"OverSubscribe={'NO' if whole_nodes else p.oversubscribe}",
         f"OverTimeLimit=NONE PreemptMode={p.preemption or config.preemption}",
         f"State={p.state} TotalCPUs={cpus} TotalNodes={len(members)} SelectTypeParameters=NONE",
         f"JobDefaults={','.join(defaults) or NULL}",

@@ -1,0 +1,75 @@
+"""Policy on the real services. The decisions themselves are tested in tests/scheduler."""
+
+import json
+import re
+
+from harness.cluster import SHOAL, UNTIL_GO, eventually, needs_root
+
+SITE = """
+DefMemPerCPU=100 PrivateData=jobs,usage,users PreemptType=preempt/partition_prio KillWait=1
+NodeName=n1 CPUs=2 RealMemory=1000
+PartitionName=main Nodes=n1 Default=YES DefaultTime=60 PreemptMode=REQUEUE
+PartitionName=nap Nodes=n1 DefaultTime=60 PreemptMode=SUSPEND
+PartitionName=urgent Nodes=n1 DefaultTime=5 PriorityTier=2
+"""
+
+
+def test_preempted_jobs_are_requeued_or_suspended_and_go_on(start):
+    cluster = start(SITE)
+    requeued = cluster.submit(f"-o out --open-mode append --wrap 'echo up; {UNTIL_GO}'")
+    suspended = cluster.submit(f"-p nap --wrap '{UNTIL_GO}'")
+    cluster.read("out")
+    assert cluster.run("srun -Q -p urgent -c2 squeue -h -p main,nap -S i -o %t").split() == [
+        "PD",
+        "S",
+    ]
+    cluster.go()
+    assert [cluster.finish(job) for job in (requeued, suspended)] == ["COMPLETED|0:0"] * 2
+    assert "DUE TO PREEMPTION" in cluster.read("out")
+    assert cluster.run(f"sacct -nXDP -j {requeued} -o State").split() == ["PREEMPTED", "COMPLETED"]
+
+
+def test_why_gives_advice_that_works_and_the_cause_of_an_end(start):
+    cluster = start(SITE)
+    cluster.submit(f"--wrap '{UNTIL_GO}'"), cluster.submit("-c2 --wrap true")
+    job = cluster.submit("-t 600 --wrap 'exit 3'")
+    text = cluster.run(f"swhy {job}")
+    assert "It should start by 2" in text
+    limit = re.search(r"--time=(\S+)", text)[1]
+    cluster.run(f"scontrol update job {job} TimeLimit={limit}")
+    assert cluster.finish(job) == "FAILED|3:0"
+    assert "exited with code 3" in cluster.run(f"{SHOAL} why {job} --dir {cluster.root}")
+    cluster.go()
+
+
+@needs_root
+def test_priorities_agree_and_private_data_stays_private(start):
+    cluster = start(SITE)
+    cluster.run("sacctmgr -i add account lab; sacctmgr -i add user alice,bob account=lab")
+    cluster.run(f"sbatch -c2 --wrap '{UNTIL_GO}'", user="alice")
+    eventually(lambda: int(cluster.run("sshare -nUP -u alice -o RawUsage")) > 0)
+    theirs = [cluster.run("sbatch --parsable --wrap true", user=user) for user in ("alice", "bob")]
+    listed = cluster.run("squeue -h -t PD -o '%i %Q'").splitlines()
+    assert [line.split()[0] for line in listed] == theirs[::-1]
+    assert cluster.run("sprio -h -S -Y -o '%i %Y'").splitlines() == listed
+    for command in ("squeue", "sacct -a -o User", "sprio -l", "sshare -a", "sacctmgr show user"):
+        assert "alice" in cluster.run(command)
+        assert "alice" not in cluster.run(command, user="bob")
+    assert "alice" not in cluster.run(f"swhy {theirs[1]}", user="bob")
+    assert cluster.run("sreport -nP user top start=today format=login,account") == "alice|lab"
+    assert "alice" not in cluster.run("sreport user top start=today", user="bob")
+    figures = cluster.run("sreport -nP -t seconds cluster utilization start=today").split("|")
+    assert sum(map(int, figures[1:4])) == int(figures[4]) > 0
+    cluster.go()
+
+
+def test_the_clusters_own_history_is_simulated(start):
+    cluster = start(SITE)
+    cluster.run("sacctmgr -i add qos one MaxJobsPU=1; sbatch -W -q one -a 1-3 --wrap true")
+    (cluster.workdir / "new.conf").write_text(SITE)
+    assert (
+        json.loads(cluster.run(f"{SHOAL} simulate --conf new.conf --json --dir {cluster.root}"))[
+            "jobs"
+        ]
+        == 3
+    )

@@ -1,0 +1,178 @@
+"""Backfill against a brute-force planner, and what it is for."""
+
+import random
+import re
+
+import pytest
+
+from harness.simulation import ALICE, BOB, EPOCH, ROOT, Simulation, jobs
+from shoal_messages import events as e
+from shoal_messages import requests as r
+from shoal_messages.jobs import JobState
+from shoal_syntax import hostlist
+
+IN_ORDER = """
+PriorityType=priority/basic DefMemPerCPU=1 Licenses=tool:3
+NodeName=n[1-4] CPUs=4 RealMemory=16
+PartitionName=main Nodes=ALL Default=YES MaxTime=10-0 DefaultTime=60
+"""
+CAPACITY = {(f"n{n}", kind): most for n in range(1, 5) for kind, most in (("cpu", 4), ("mem", 16))}
+CAPACITY["tool"] = 3
+
+
+def needs(job):
+    """Each job names its nodes, so that there is one right plan."""
+    asked = job.spec.resources
+    amounts = {"tool": sum(licence.count for licence in asked.licenses)}
+    for node in hostlist.expand(asked.nodelist):
+        amounts |= {(node, "cpu"): asked.cpus_per_task, (node, "mem"): asked.memory.mb}
+    return amounts
+
+
+def brute_force(now, running, waiting):
+    """Each waiting job's start, tried at every moment at which anything ends."""
+    booked, starts = [(now, job.run.due_at, needs(job)) for job in running], {}
+
+    def fits(amounts, start, end):
+        moments = [start, *(at for at, _, _ in booked if start < at < end)]
+        return all(
+            amount + sum(other.get(key, 0) for at, until, other in booked if at <= t < until)
+            <= CAPACITY[key]
+            for key, amount in amounts.items()
+            for t in moments
+        )
+
+    for job in waiting:
+        seconds, amounts = 60 * job.spec.minutes, needs(job)
+        moments = sorted({now, *(until for _, until, _ in booked)})
+        start = starts[job.id] = next(t for t in moments if fits(amounts, t, t + seconds))
+        booked.append((start, start + seconds, amounts))
+    return starts
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_starts_and_estimates_are_those_of_a_brute_force_planner(seed):
+    rng, site, ends = random.Random(seed), Simulation(IN_ORDER), {}
+    for turn in range(400):
+        known = [job for job in site.state.jobs.values() if not job.finished]
+        if due := [job for job in known if job.run and ends[job.id] <= site.now]:
+            site.finish_together(due)
+        elif turn < 60 and rng.random() < 0.7:
+            nodes = ",".join(f"n{n}" for n in sorted(rng.sample(range(1, 5), rng.randint(1, 3))))
+            shape = f"-w {nodes} -c {rng.randint(1, 4)} --mem {rng.randint(1, 12)}"
+            site.sbatch(f"{shape} -t {rng.randint(1, 30)}" + " -L tool:2" * (rng.random() < 0.2))
+        elif running := [ends[job.id] for job in known if job.run]:
+            site.now = min(running)
+            continue
+        else:
+            break
+        live = sorted((j for j in site.state.jobs.values() if not j.finished), key=lambda j: j.id)
+        fresh = [job for job in live if job.run and job.id not in ends]
+        waiting = [job for job in live if job.id not in ends]
+        expected = brute_force(site.now, [job for job in live if job.id in ends], waiting)
+        assert [job.id for job in fresh] == [id for id, at in expected.items() if at == site.now]
+        assert site.estimates() == {id: at for id, at in expected.items() if at > site.now}
+        ends |= {job.id: site.now + 60 * rng.randint(1, job.spec.minutes) for job in fresh}
+    assert all(job.finished for job in site.state.jobs.values())
+    assert site.replayed() == site.state
+
+
+@pytest.fixture
+def gap():
+    """n4 is idle for an hour, until a job on all four nodes can start."""
+    site = Simulation(IN_ORDER)
+    site.sbatch("-N3 --exclusive -t 60")
+    assert site.status(site.sbatch("-N4 --exclusive")) == "Resources"
+    return site
+
+
+def test_time_min_takes_as_much_of_a_gap_as_there_is(gap):
+    assert gap.job(gap.sbatch("-t 600 --time-min 10")).run.terms.minutes == 60
+
+
+def test_an_arrays_waiting_tasks_keep_their_place():
+    site = Simulation(IN_ORDER)
+    site.sbatch("-N4 --ntasks-per-node 4 -t 10")
+    site.sbatch("--array 1-32 -t 10")
+    last = site.sbatch("-t 10")
+    assert site.estimates()[last] == EPOCH + 30 * 60
+
+
+def test_without_backfill_nothing_overtakes():
+    site = Simulation(f"{IN_ORDER}SchedulerType=sched/builtin")
+    site.sbatch("-N3 --exclusive -t 60")
+    site.sbatch("-N4 --exclusive")
+    assert site.status(site.sbatch("-t 1")) == "Priority"
+
+
+def test_a_long_plan_is_spread_over_turns_and_reaches_the_end_of_the_queue(gap):
+    requests = [gap.request(gap.submission(f"-t {61 + n}")) for n in range(3000)]
+    gap.turn(lambda: [gap.scheduler.decide(request) for request in requests])
+    turns = len(gap.log)
+    assert gap.status(gap.sbatch("-t 5")) == "RUNNING"
+    assert len(gap.log) > turns + 2
+    assert len(gap.estimates()) == 3001
+
+
+@pytest.mark.parametrize(
+    ("request_", "advice"),
+    [
+        ("-t 120", {"--time=59:00"}),
+        ("-N2 -t 30", {"--nodes=1"}),
+        ("-n 6 -t 30", {"--ntasks=4"}),
+    ],
+)
+def test_following_the_advice_starts_the_job(gap, request_, advice):
+    job = gap.sbatch(request_)
+    text = " ".join(gap.why(job))
+    assert "in front of it for the same nodes: 1, first 2 (alice)" in text
+    assert set(re.findall(r"With (\S+)", text)) == advice
+    gap.ask(r.Cancel(jobs(job)))
+    assert gap.status(gap.sbatch(f"{request_} {advice.pop()}")) == "RUNNING"
+
+
+def test_advice_fits_a_job_in_before_maintenance():
+    site = Simulation(IN_ORDER)
+    start = str(int(EPOCH + 5 * 86400))
+    settings = f"starttime={start} duration=120 nodes=ALL users=root flags=maint"
+    site.administer(f"add reservation upgrade {settings}")
+    job = site.sbatch("-t 7-0")
+    assert site.estimates()[job] == EPOCH + 5 * 86400 + 7200
+    text = " ".join(site.why(job))
+    assert "the maintenance upgrade" in text
+    assert "--time=4-23:59:00 or less" in text
+    site.ask(r.UpdateJobs(jobs(job), {"minutes": 5 * 1440 - 1}))
+    assert site.status(job) == "RUNNING"
+
+
+def test_a_reservation_keeps_its_nodes_for_its_users_and_then_ends():
+    site = Simulation(IN_ORDER)
+    site.administer(
+        f"add reservation class starttime={int(EPOCH + 600)} duration=60 nodes=n1 users=alice"
+    )
+    assert site.refusal("--reservation class", BOB).hint == "it is for alice"
+    assert "does not fit" in site.refusal("--reservation class -N2").hint
+    outsider, pupil = site.sbatch("-w n1 -t 20", BOB), site.sbatch("--reservation class -c4 -t 600")
+    late = site.sbatch("--reservation class", ALICE)
+    assert site.status(pupil) == "Reservation"
+    site.advance(600)
+    assert (site.status(outsider), site.job(pupil).run.terms.minutes) == ("Resources", 60)
+    site.advance(3600)
+    site.finish(pupil)
+    assert (site.status(outsider), site.status(late)) == ("RUNNING", "ReservationDeleted")
+    assert site.events(e.PolicyChanged)[-1].removed[0].name == "class"
+
+
+def test_a_reservation_is_refused_over_running_jobs_and_other_reservations(gap):
+    def reserve(words):
+        action = gap.administration(
+            f"add reservation starttime={int(EPOCH)} duration=5 users=bob {words}"
+        )
+        answer = gap.ask(action, ROOT)
+        return answer.refusals[0].hint if answer.refusals else answer.lines[0]
+
+    assert "job 1 may still be running" in reserve("nodes=n1")
+    assert reserve("nodecnt=1") == "bob_1"
+    assert reserve("nodes=n4") == "bob_1 has some of the nodes"
+    assert reserve("nodes=n1 flags=ignore_jobs") == "bob_2"
+    assert gap.job(1).state is JobState.RUNNING

@@ -1,0 +1,261 @@
+"""Fair share, limits and preemption."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from harness.simulation import ALICE, BOB, ROOT, SMALL, Simulation, jobs
+from shoal_messages import requests as r
+from shoal_messages.answers import Error
+from shoal_messages.jobs import JobState
+from shoal_state.fair_tree import fair_shares
+
+WHOLE = "-N2 --exclusive"
+
+
+def with_accounts(conf=SMALL, physics="", bio=""):
+    site = Simulation(conf)
+    site.administer(f"add account physics {physics}", f"add account bio {bio}")
+    site.administer("add user alice account=physics", "add user bob account=bio")
+    return site
+
+
+def running(site):
+    return [job for job in site.state.jobs.values() if job.state is JobState.RUNNING]
+
+
+@pytest.mark.parametrize(
+    ("conf", "next_user"), [("", "bob"), ("PriorityType=priority/basic", "alice")]
+)
+def test_those_who_have_used_less_go_first_whatever_account_they_name(conf, next_user):
+    site = Simulation(SMALL + conf)
+    first = site.sbatch(WHOLE)
+    site.sbatch(f"{WHOLE} -A invented"), site.sbatch(WHOLE, BOB)
+    site.advance(600)
+    site.finish(first)
+    assert [job.spec.user.name for job in running(site)] == [next_user]
+
+
+def test_busy_accounts_converge_on_their_shares():
+    site, used = with_accounts(physics="fairshare=3", bio="fairshare=1"), Counter()
+    site.sbatch("-c2 --array 1-1000"), site.sbatch("-c2 --array 1-1000", BOB)
+    for _ in range(100):
+        site.advance(1800)
+        used.update(job.spec.account for job in running(site))
+        site.finish_together(running(site))
+    assert used["physics"] / used["bio"] == pytest.approx(3, rel=0.05)
+
+
+def test_usage_is_billed_by_weight_and_fades():
+    site = Simulation(
+        f'{SMALL.rstrip()} TRESBillingWeights="CPU=2,Mem=1G"\nPriorityDecayHalfLife=1-0'
+    )
+    job = site.sbatch("-c2 --mem 2G")
+    site.advance(10)
+    site.finish(job)
+    site.advance(86400)
+    assert site.state.meters["root", "alice"].read(site.now, site.config)[-1] == pytest.approx(
+        30, 0.001
+    )
+
+
+def test_a_light_user_in_a_heavy_account_ranks_below_other_accounts():
+    site = with_accounts()
+    site.administer("add user carol account=physics")
+    site.sbatch("-c4"), site.sbatch("-c1", BOB)
+    site.advance(60)
+    shares = fair_shares(site.state, site.now)
+    assert [user for _, user in sorted(shares, key=shares.get)] == ["alice", "carol", "bob", "root"]
+
+
+@pytest.mark.parametrize(
+    ("conf", "setup", "favoured"),
+    [
+        ("PriorityWeightJobSize=1000", "", "-n8"),
+        ("PriorityWeightQOS=1000", "add qos high priority=5", "-n5 -q high"),
+        (
+            "PriorityWeightPartition=9\nPartitionName=b Nodes=ALL PriorityJobFactor=9",
+            "",
+            "-n5 -p b",
+        ),
+    ],
+)
+def test_each_weight_counts(conf, setup, favoured):
+    site = Simulation(SMALL + conf)
+    site.administer(*filter(None, [setup]))
+    first, _, wanted = site.sbatch(WHOLE), site.sbatch("-n5"), site.sbatch(favoured)
+    site.finish(first)
+    assert site.status(wanted) == "RUNNING"
+
+
+def test_age_overcomes_nice():
+    site = Simulation(f"{SMALL}PriorityWeightAge=1000 PriorityMaxAge=100")
+    first, old = site.sbatch(WHOLE), site.sbatch(f"{WHOLE} --nice=100")
+    site.advance(1200)
+    site.sbatch(WHOLE)
+    site.finish(first)
+    assert site.status(old) == "RUNNING"
+
+
+@pytest.mark.parametrize(
+    ("command", "reason", "hint"),
+    [
+        ("modify user alice maxjobs=1", "AssocMaxJobsLimit", "MaxJobs=1"),
+        ("modify account physics maxjobs=1", "AssocMaxJobsLimit", "account physics has"),
+        ("modify account root grptres=cpu=3", "AssocGrpCpuLimit", "GrpTRES=cpu=3, of which 2"),
+        ("modify account physics grptresmins=cpu=200", "AssocGrpCPUMinutesLimit", "of which 120"),
+        ("modify qos normal maxtrespu=mem=300M", "QOSMaxMemoryPerUser", "mem=300M"),
+        ("modify qos normal grpjobs=1", "QOSGrpJobsLimit", "QOS normal has GrpJobs=1"),
+    ],
+)
+def test_a_limit_holds_a_job_back_until_there_is_room(command, reason, hint):
+    site = with_accounts()
+    site.administer(command)
+    first, second = site.sbatch("-c2"), site.sbatch("-c2")
+    assert site.status(second) == reason
+    assert hint in site.why(second)[0]
+    site.finish(first)
+    assert site.status(second) == "RUNNING"
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "code"),
+    [
+        ("modify user alice maxwall=30", "-t 31", "AssocMaxWallDurationPerJobLimit"),
+        ("modify qos normal maxtres=node=1", "-N2", "QOSMaxNodePerJobLimit"),
+        ("modify account physics maxsubmit=5", "--array 1-6", "AssocMaxSubmitJobLimit"),
+        ("modify account physics grptres=cpu=1", "-c2 -A bio", "AssocGrpCpuLimit"),
+    ],
+)
+def test_a_job_that_could_never_keep_to_a_limit_is_refused(command, options, code):
+    site = with_accounts()
+    site.administer(command)
+    refusal = site.refusal(options)
+    assert (refusal.error, refusal.detail) == (Error.LIMIT, code)
+    assert site.status(site.sbatch("")) == "RUNNING"
+
+
+def test_a_qos_overrides_an_association_and_minutes_come_back_as_usage_fades():
+    site = with_accounts(f"{SMALL}PriorityDecayHalfLife=60", "maxwall=10 grptresmins=cpu=70")
+    site.administer("add qos long maxwall=60")
+    first = site.sbatch("-q long -t 60")
+    site.advance(3600)
+    site.finish(first)
+    second = site.sbatch("-q long -t 60")
+    assert site.status(second) == "AssocGrpCPUMinutesLimit"
+    site.advance(3 * 3600)
+    assert site.status(second) == "RUNNING"
+
+
+def test_enforcement_and_partitions_decide_who_may_submit():
+    conf = f"{SMALL}AccountingStorageEnforce=qos\nPartitionName=p Nodes=ALL AllowAccounts=physics"
+    site = with_accounts(conf)
+    site.administer("add qos high")
+    assert site.refusal("-A bio").hint == "alice is in physics"
+    assert site.refusal("-q high").error is Error.QOS
+    assert site.refusal("-p p", BOB).error is Error.ACCOUNT
+    site.administer("modify account physics qos+=high defaultqos=high")
+    assert site.job(site.sbatch("-p p")).spec.qos == "high"
+
+
+def test_an_operator_manages_jobs_and_accounts_but_not_the_cluster_or_admins():
+    site = with_accounts()
+    job = site.sbatch("")
+    site.administer("modify user bob adminlevel=operator")
+    assert not site.ask(r.Cancel(jobs(job)), BOB).refusals
+    assert not site.ask(site.administration("add account chemistry"), BOB).refusals
+    assert site.ask(site.administration("modify user bob adminlevel=admin"), BOB).refusals
+    assert site.ask(r.Reconfigure(), BOB).refusals
+    assert site.ask(site.administration("add account mine"), ALICE).refusals
+
+
+def tiers(mode, grace_s=0):
+    return Simulation(
+        f"{SMALL.rstrip()} GraceTime={grace_s}\nPartitionName=urgent Nodes=ALL PriorityTier=2\n"
+        f"PreemptType=preempt/partition_prio PreemptMode={mode}"
+    )
+
+
+@pytest.mark.parametrize(("mode", "after"), [("REQUEUE", "Resources"), ("CANCEL", "PREEMPTED")])
+def test_as_few_jobs_as_will_do_are_preempted_after_their_grace(mode, after):
+    site = tiers(mode, grace_s=30)
+    *spared, youngest = [site.sbatch("-c2") for _ in range(4)]
+    urgent = site.sbatch("-p urgent -c2 -t 60", BOB)
+    site.advance(29)
+    site.restart()
+    assert site.status(youngest) == "RUNNING"
+    site.advance(1)
+    site.finish(youngest)
+    assert [site.status(job) for job in (urgent, *spared)] == ["RUNNING"] * 4
+    assert site.status(youngest) == after
+
+
+def test_a_suspended_job_keeps_its_memory_and_resumes_before_anything_else_starts():
+    site = tiers("SUSPEND,GANG")
+    victim, waiting = site.sbatch("-n8 --mem 3000"), site.sbatch("")
+    assert site.status(site.sbatch("-p urgent --mem 2000 -t 5")) == "Resources"
+    urgent = site.sbatch("-p urgent --mem 1000 -t 5")
+    assert [site.status(job) for job in (victim, urgent)] == ["SUSPENDED", "RUNNING"]
+    site.restart()
+    site.finish(urgent)
+    assert [site.status(job) for job in (victim, waiting)] == ["RUNNING", "Priority"]
+
+
+def test_a_qos_preempts_only_those_that_it_names():
+    site = Simulation(f"{SMALL}PreemptType=preempt/qos PreemptMode=REQUEUE")
+    site.administer("add qos spare", "add qos high preempt=spare")
+    spare, normal = site.sbatch("-c4 -q spare"), site.sbatch("-c4")
+    site.sbatch("-c4 -q high"), site.sbatch("-c4 -q high")
+    assert [site.status(job) for job in (spare, normal)] == ["COMPLETING", "RUNNING"]
+
+
+def test_preemption_follows_a_chain_and_makes_no_room_that_a_limit_would_leave_empty():
+    site = Simulation(f"{SMALL}PreemptType=preempt/qos PreemptMode=CANCEL")
+    site.administer("add qos low", "modify qos normal preempt=low")
+    site.administer("add qos high preempt=normal maxjobs=1")
+    assert site.ask(site.administration("modify qos low preempt=high"), ROOT).refusals
+    victims = site.sbatch("-c4"), site.sbatch("-c4")
+    site.sbatch("-c4 -q high --array 1-2")
+    assert list(map(site.status, victims)) == ["RUNNING", "COMPLETING"]
+
+
+def test_no_room_is_kept_for_more_jobs_than_a_limit_lets_run():
+    site = with_accounts(physics="maxjobs=1")
+    site.sbatch("-N2 -c3 -t 10", ROOT)
+    site.sbatch("--array 1-50 -c4")
+    assert site.status(site.sbatch("--nice=100000", BOB)) == "RUNNING"
+
+
+def test_an_exclusive_job_takes_only_a_node_that_is_within_its_limits():
+    site = with_accounts(f"NodeName=big CPUs=8 RealMemory=999 Weight=0{SMALL}", "maxtres=cpu=4")
+    assert site.nodes(site.sbatch("--exclusive")) == "n1"
+    assert site.refusal("--exclusive -w big").error is Error.LIMIT
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_no_limit_is_passed_nothing_starves_and_the_log_replays(seed):
+    rng = random.Random(seed)
+    site = tiers(("OFF", "REQUEUE", "CANCEL", "SUSPEND")[seed % 4], grace_s=rng.choice((0, 20)))
+    site.administer("add account lab grptres=cpu=6", "add user alice,bob account=lab maxjobs=3")
+    site.administer("add qos small maxtrespu=cpu=2")
+    for turn in range(2000):
+        holding = [job for job in site.state.jobs.values() if job.run and job.run.occupied]
+        assert sum(job.run.tres.cpus for job in holding) <= 6
+        for user in ("alice", "bob"):
+            own = [job for job in holding if job.spec.user.name == user]
+            assert len(own) <= 3
+            assert sum(job.run.tres.cpus for job in own if job.spec.qos == "small") <= 2
+        if turn < 80 and rng.random() < 0.5:
+            size = rng.choice(("-c2 -q small", "-c3", "-n5", "--exclusive", "--array 1-3", ""))
+            options = f"{size} -t {rng.randint(1, 90)} -p {rng.choice(('main', 'main', 'urgent'))}"
+            site.sbatch(options, rng.choice((ALICE, BOB)))
+        elif awake := [job for job in holding if job.state is not JobState.SUSPENDED]:
+            site.advance(rng.randint(0, 30))
+            site.finish(rng.choice(awake).id)
+        elif turn >= 80:
+            break
+        if rng.random() < 0.03:
+            site.restart()
+    assert all(job.finished for job in site.state.jobs.values())
+    assert site.replayed() == site.state
