@@ -1,6 +1,5 @@
 """Times the scheduler's planning: 100,000 waiting jobs of 1,000 shapes on 10,000 mixed nodes."""
 
-import gc
 import random
 import time
 from itertools import count
@@ -64,7 +63,6 @@ shapes = [
     for s in [shape() for _ in range(100)]
     for hours in (1, 2, 3, 4, 6, 8, 12, 24, 48, 72)
 ]
-gc.disable()
 scheduler.begin_turn(now)
 scheduler.take_office(config)
 scheduler.register(list(state.nodes), Host("", "", "", "", "", 0, 0))

@@ -56,9 +56,10 @@ def test_priorities_agree_and_private_data_stays_private(start):
         assert "alice" in cluster.run(command)
         assert "alice" not in cluster.run(command, user="bob")
     assert "alice" not in cluster.run(f"swhy {theirs[1]}", user="bob")
-    assert cluster.run("sreport -nP user top start=today format=login,account") == "alice|lab"
-    assert "alice" not in cluster.run("sreport user top start=today", user="bob")
-    figures = cluster.run("sreport -nP -t seconds cluster utilization start=today").split("|")
+    top = "sreport -nP user top start=now-1hour format=login,account"
+    assert eventually(lambda: cluster.run(top)) == "alice|lab"
+    assert "alice" not in cluster.run("sreport user top start=now-1hour", user="bob")
+    figures = cluster.run("sreport -nP -t seconds cluster utilization start=now-1hour").split("|")
     assert sum(map(int, figures[1:4])) == int(figures[4]) > 0
     cluster.go()
 

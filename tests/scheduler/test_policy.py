@@ -227,6 +227,14 @@ def test_no_room_is_kept_for_more_jobs_than_a_limit_lets_run():
     assert site.status(site.sbatch("--nice=100000", BOB)) == "RUNNING"
 
 
+def test_small_jobs_do_not_starve_a_large_one_under_the_same_limit():
+    site = with_accounts(physics="grptres=cpu=4")
+    site.sbatch("-t 30")
+    large, long, short = site.sbatch("-c4 -t 60"), site.sbatch("-t 31"), site.sbatch("-t 30")
+    assert list(map(site.status, (large, short))) == ["AssocGrpCpuLimit", "RUNNING"]
+    assert site.estimates() == {large: site.now + 1800, long: site.now + 5400}
+
+
 def test_an_exclusive_job_takes_only_a_node_that_is_within_its_limits():
     site = with_accounts(f"NodeName=big CPUs=8 RealMemory=999 Weight=0{SMALL}", "maxtres=cpu=4")
     assert site.nodes(site.sbatch("--exclusive")) == "n1"

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from math import ceil
 
 from shoal_messages import events as e
-from shoal_placement import Load, NodeSet, Plan, Slice, Stock
+from shoal_placement import NodeSet
+from shoal_scheduler.decisions.holdings import Holdings
 from shoal_scheduler.decisions.inventory import Inventory
 from shoal_scheduler.decisions.quotas import Quotas
 from shoal_state import Job, State, evolve
@@ -23,57 +23,17 @@ class Books:
         self.groups: list[list[e.Event]] = []  # Each group is stored whole or not at all.
         self._actor, self._trace = SCHEDULER, ""
         self.epoch = 0  # Changes whenever a job that had no room might have some.
-        self.standing_version = 0  # Changes with the nodes that are up, and the licences in use.
+        self.standing_version = 0  # Changes with the nodes that are up, and as reservations begin.
         self._take_stock()
 
     def _take_stock(self) -> None:
         self.inventory = Inventory(self.state.config)
-        self.load = Load(self.inventory.pool)
         self.quotas = Quotas(self.state)
-        licences = {each.name: each.count for each in self.state.config.licenses}
-        self.stocks = {name: Stock(at, 0, licences[name]) for at, name in enumerate(licences)}
-        self.plan = Plan(self.inventory.pool, len(self.stocks))  # Of running jobs alone.
-        self.branches = self.plan.branch(), self.plan.branch()  # For passes to book in.
-        self._held: dict[int, tuple[int, dict[str, Slice]]] = {}
-        for job in self.state.jobs.values():
-            if job.run and job.run.occupied:
-                self._claim(job)
+        self.holdings = Holdings(self.state, self.inventory, self.quotas)
+        self.load = self.holdings.load
         self.available: NodeSet = 0
         self.promised: NodeSet = 0  # To jobs that will preempt by suspension, which no plan shows.
         self._recheck(self.state.nodes)
-
-    def _claim(self, job: Job) -> None:
-        assert job.run, f"job {job.id} has not started"
-        run = job.run
-        until = ceil(min(run.due_at, run.doomed.grace_ends_at) if run.doomed else run.due_at)
-        parts = {node: self.inventory.to_slice(share) for node, share in run.occupied.items()}
-        for part in parts.values():
-            self.load.claim(part)
-        for at, licence in enumerate(run.spec.resources.licenses):
-            if stock := self.stocks.get(licence.name):
-                parts[f"{at}:"] = self.plan.stock_slice(stock.stock, licence.count)
-                self.standing_version += 1
-        for part in parts.values():
-            self.plan.hold(part, until, branches=self.branches)
-        self._held[job.id] = until, parts
-
-    def _release(self, job_id: int, nodes: Iterable[str]) -> None:
-        """Its licences, whose keys are no node's name, go with its last node."""
-        until, parts = self._held[job_id]
-        for node in nodes:
-            self.load.release(part := parts.pop(node))
-            self.plan.hold(part, until, -1)
-        if all(key.endswith(":") for key in parts):
-            for part in self._held.pop(job_id)[1].values():
-                self.plan.hold(part, until, -1)
-                self.standing_version += 1
-        self.epoch += 1
-
-    def _reschedule(self, job_id: int) -> None:
-        """After a change to when it will end."""
-        if job_id in self._held and (run := (job := self.state.jobs[job_id]).run):
-            self._release(job_id, run.occupied)
-            self._claim(job)
 
     def reconsider(self) -> None:
         self.epoch, self.standing_version = self.epoch + 1, self.standing_version + 1
@@ -97,19 +57,22 @@ class Books:
         self.groups[-1].append(event)
         match event:
             case e.JobStarted():
-                self._claim(self.state.jobs[event.job])
+                self.holdings.claim(self.state.jobs[event.job])
             case e.NodeVacated():
-                self._release(event.job, [event.node])
-            case e.JobUpdated() | e.JobPreempted():
-                self._reschedule(event.job)
-            case e.JobsResumed():
-                for job_id in event.jobs:
-                    self._reschedule(job_id)
-            case e.PolicyChanged():
-                self.quotas = Quotas(self.state)
+                self.holdings.release(event.job, [event.node])
+                self.epoch += 1
+            case e.JobUpdated() | e.JobPreempted() | e.JobsResumed():
+                for job_id in event.jobs if isinstance(event, e.JobsResumed) else [event.job]:
+                    self.holdings.reschedule(job_id)
+                self.epoch += 1
             case e.NodesRegistered() | e.NodesLost() | e.NodeStatusSet():
                 self._recheck(hostlist.expand(event.nodes))
-            case e.ClusterConfigured() | e.PartitionUpdated() | e.NodesRedefined():
+            case (
+                e.ClusterConfigured()
+                | e.PartitionUpdated()
+                | e.NodesRedefined()
+                | e.PolicyChanged()
+            ):
                 self._take_stock()
 
     def emit_for(self, jobs: list[Job], event_for: Callable[[list[int]], e.Event]) -> None:

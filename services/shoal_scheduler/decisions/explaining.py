@@ -49,7 +49,7 @@ def explain(books: Books, planner: Planner, job: Job, *, name_others: bool) -> I
     if not (entries := planner.queue.entries_of(job.id)):
         text = _PLAIN.get(job.reason, "It is about to be looked at.")
         yield text.format(job=job.label, dependency=job.spec.dependency)
-    runs = ((other, other.run) for other in books.state.jobs.values() if other.run)
+    runs = ((other, other.run) for other in books.holdings.jobs if other.run)
     if yielding := [
         other for other, run in runs if run.doomed and run.doomed.by == job.id and run.occupied
     ]:
@@ -57,7 +57,7 @@ def explain(books: Books, planner: Planner, job: Job, *, name_others: bool) -> I
     planner.queue.lanes()  # Brings their obstacles up to date.
     for entry in entries:
         yield from _hindrances(books, entry.lane, entry.seconds)
-        if not entry.lane.is_parked:
+        if not entry.lane.passed and not entry.lane.is_parked:
             yield from _competition(books, planner, job, entry, name_others)
 
 
@@ -71,7 +71,9 @@ def _hindrances(books: Books, lane: Lane, seconds: int) -> Iterator[str]:
             yield f"With --time={short_limit(left)} or less it would keep to that."
         return
     for licence in shape.resources.licenses if lane.obstacle == Reason.LICENSES else ():
-        free = books.stocks[licence.name].total - state.licenses_used.get(licence.name, 0)
+        free = books.holdings.licences[licence.name].total - state.licenses_used.get(
+            licence.name, 0
+        )
         yield f"It needs {licence.count} of the licence {licence.name}, with {free} free."
     verdicts = books.load.explain(lane.wishes[-1].request, books.available)
     suited = bytes(verdict for at, verdict in enumerate(verdicts) if lane.nodes >> at & 1)
@@ -108,7 +110,7 @@ def _competition(
         )
     if len(ahead) == _MOST_IN_FRONT:
         return
-    trial = Pass(books, queue, books.plan.branch())
+    trial = Pass(books, queue, books.holdings.plan.branch())
     trial.make_way_for(ahead)
     minutes, partition = entry.seconds // 60, lane.kind.shape.partition
     if 0 < (longest := trial.longest(lane, 1, minutes)) < minutes:

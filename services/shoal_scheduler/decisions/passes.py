@@ -43,7 +43,7 @@ def passes_limit(books: Books, lane: Lane, slices: list[Slice], minutes: int) ->
     shares = books.inventory.to_shares(slices, lambda _: ())
     tres = metering.given(shares, subject.partition, books.state.config)
     if bound := books.quotas.against_starting(subject, tres, minutes, books.now):
-        lane.obstacle, lane.passed = bound.code, bound
+        lane.obstacle, lane.passed, lane.is_parked = bound.code, bound, True
     return bound is not None
 
 
@@ -114,7 +114,7 @@ class Pass:
     def _has_room(self, lane: Lane) -> bool:
         """If nobody were in front."""
         books = self._books
-        found = lane.shortest and self._search(books.plan, lane, min(lane.shortest))
+        found = lane.shortest and self._search(books.holdings.plan, lane, min(lane.shortest))
         lane.full_in = -1 if found else books.epoch
         return bool(found)
 
@@ -210,10 +210,10 @@ class Pass:
     def _book_one(self, entry: Entry) -> int:
         lane, plan, key = entry.lane, self.plan, (entry.lane, entry.seconds)
         self._cost += _PER_SEARCH
-        if subject := lane.kind.subject:  # No room is kept for more than its limits let run.
-            quotas, now = self._books.quotas, self._books.now
-            if not quotas.set_aside(self._set_aside, subject, lane.tres, lane.kind.minutes, now):
-                return 0
+        if lane.unplanned and not self._books.quotas.set_aside(
+            self._set_aside, lane.unplanned, lane.tres, lane.kind.minutes, self._books.now
+        ):
+            return 0  # No room is kept for more than these limits let run.
         # A plan only fills, so a job cannot start before an identical one that came first.
         earliest = self._not_before.get(key) or int(self._books.now) + 1
         # The last wish is what it needs, without what it merely prefers.

@@ -52,7 +52,7 @@ class Planner:
         books, old = self._books, self._long
         if self._has_changed or (self._owed and not old):
             self.stale, self._epoch = False, books.epoch
-            plan = next(each for each in books.branches if not old or each is not old.plan)
+            plan = next(each for each in books.holdings.branches if not old or each is not old.plan)
             fresh = Pass(books, self.queue, plan, to_the_end=self._wants_estimates and not old)
             self._estimated_last = fresh.to_the_end
             self._wants_estimates &= not fresh.to_the_end

@@ -23,9 +23,9 @@ _TASKS_AT_ONCE = 32  # Of one array.
 
 def make_room(books: Books, front: Iterable[Ranked], start: Callable[[Start], None]) -> None:
     state, inventory = books.state, books.inventory
-    holders = {job_id for node in state.nodes.values() for job_id in node.shares}
+    holders = books.holdings.jobs
     soon = Load(inventory.pool, like=books.load)  # Once those that are on their way out have gone.
-    for job in map(state.jobs.__getitem__, holders):
+    for job in holders:
         if job.run and (job.ending or job.run.doomed):
             _each(soon.release, map(inventory.to_slice, job.run.occupied.values()))
     promised = 0
@@ -66,7 +66,7 @@ def _is_within_limits(
     shares, minutes = books.inventory.to_shares(slices, lambda _: ()), entry.seconds // 60
     tres, quotas = metering.given(shares, subject.partition, books.state.config), books.quotas
     return not quotas.against_ever(subject, tres, minutes) and quotas.set_aside(
-        set_aside, subject, tres, minutes, books.now
+        set_aside, quotas.bounds(subject), tres, minutes, books.now
     )
 
 
@@ -79,10 +79,10 @@ def _each(act: Callable[[Slice], None], slices: Iterable[Slice]) -> None:
         act(part)
 
 
-def _candidates(books: Books, job: Job, lane: Lane, holders: set[int]) -> list[Victim]:
+def _candidates(books: Books, job: Job, lane: Lane, holders: list[Job]) -> list[Victim]:
     """Those that would lose least come first."""
     state, ranked = books.state, []
-    for other in map(state.jobs.__getitem__, holders):
+    for other in holders:
         if other.state is JobState.RUNNING and (run := other.run) and not run.preempted:
             how, grace_s = preemption(state, job, lane.kind.shape.partition, other)
             if how is not Preemption.OFF and books.inventory.node_set(run.occupied) & lane.nodes:

@@ -50,10 +50,12 @@ class Lane(Struct, eq=False):
     barriers: list[Barrier]
     tres: Tres
     closes_at: float  # The end of its reservation.
+    unplanned: list[Bound]  # Its limits that are not stocks in the plan.
     jobs: set[int] = set()
     shortest: Counter[int] = field(default_factory=Counter)  # Jobs, by the least time they take.
     obstacle: str = ""  # A reason that holds up the whole lane, apart from busy nodes.
     passed: Bound | None = None  # The limit, if that is the obstacle.
+    is_parked: bool = False  # No plan can tell when the obstacle will go.
     told: str = ""
     judged: object = None
     has_nodes_in: tuple[NodeSet, bool] | None = None
@@ -61,11 +63,6 @@ class Lane(Struct, eq=False):
 
     def within_reservation(self, minutes: int, now: float) -> int:
         return int(min(minutes, max((self.closes_at - now) / 60, 1)))
-
-    @property
-    def is_parked(self) -> bool:
-        """The plan knows of licences and reservations, so jobs that await them keep a place."""
-        return self.obstacle not in ("", Reason.LICENSES, Reason.RESERVATION)
 
 
 class Entry(NamedTuple):
@@ -165,11 +162,15 @@ class Queue:
         busy = [lane for lane in lanes if lane.jobs]
         if len(lanes) > 2 * len(busy) + 1000:
             self._lanes = {lane.kind: lane for lane in busy}
-        conditions = books.standing_version, books.quotas.version, books.now // FADING_S
+        licences = tuple(books.state.licenses_used.values())
+        conditions = books.standing_version, books.quotas.version, licences, books.now // FADING_S
         for lane in busy:
             if lane.judged != conditions:
                 lane.judged, lane.passed = conditions, None
                 lane.obstacle = self._obstacle(lane)
+                lane.is_parked = (
+                    lane.obstacle is Reason.NODES_UNAVAILABLE or lane.passed in lane.unplanned
+                )
         return busy
 
     def _obstacle(self, lane: Lane) -> str:
@@ -222,15 +223,15 @@ def _stocks(books: Books, shape: Shape) -> list[Stock]:
     wanted: Counter[str] = Counter()
     for licence in shape.resources.licenses:
         wanted[licence.name] += licence.count
-    if gone := wanted.keys() - books.stocks.keys():
+    if gone := wanted.keys() - books.holdings.licences.keys():
         raise Refused(Error.LICENSES, f"there is no licence {gone.pop()}")
-    return [books.stocks[name]._replace(wanted=count) for name, count in wanted.items()]
+    return [books.holdings.licences[name]._replace(wanted=count) for name, count in wanted.items()]
 
 
 def lacks_licences(books: Books, shape: Shape) -> bool:
     if not shape.resources.licenses:
         return False
-    used, names = books.state.licenses_used, list(books.stocks)
+    used, names = books.state.licenses_used, list(books.holdings.licences)
     return any(used.get(names[at], 0) + n > total for at, n, total in _stocks(books, shape))
 
 
@@ -239,10 +240,14 @@ def new_lane(books: Books, kind: Kind) -> Lane:
     within, barriers, closes_at = access(books, kind.reservation)
     if kind.subject and shape.resources.exclusive:
         within &= small_enough(books, kind.subject, kind.minutes)
+    tres = metering.asked_for(shape.size, shape.partition, inventory.config)
+    bounds = books.quotas.bounds(kind.subject) if kind.subject else ()
+    limits = {bound: books.holdings.stock_for(bound, tres) for bound in bounds}
+    stocks = [*_stocks(books, shape), *filter(None, limits.values())]
     wishes = [
-        Wish(inventory.idle, request, within, barriers, _stocks(books, shape))
+        Wish(inventory.idle, request, within, barriers, stocks)
         for request in requests_for(inventory, shape)
     ]
     nodes = reduce(or_, (wish.suitable for wish in wishes))
-    tres = metering.asked_for(shape.size, shape.partition, inventory.config)
-    return Lane(kind, wishes, nodes, barriers, tres, closes_at or inf)
+    unplanned = [bound for bound, stock in limits.items() if not stock]
+    return Lane(kind, wishes, nodes, barriers, tres, closes_at or inf, unplanned)

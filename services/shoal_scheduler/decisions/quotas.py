@@ -1,7 +1,7 @@
 """The limits that bind a job, and what is counted against them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -103,18 +103,24 @@ class Quotas:
                         found.setdefault(
                             (name, resource, owner * (limit.scope is Scope.GROUP)), bound
                         )
-            self._bounds[subject] = tuple(found.values())
+            # A spent budget is told of first, since no job's end will lift it.
+            self._bounds[subject] = tuple(
+                sorted(found.values(), key=lambda b: b.limit.measure is not Measure.TRES_MINUTES)
+            )
         return self._bounds[subject]
+
+    def counted_for(self, job: Job) -> set[Counted]:
+        subjects = (self.subject(job.spec, partition) for partition in job.partitions)
+        owners = chain.from_iterable(map(self._owners, subjects))
+        return {each for _, _, counted in owners for each in counted.values()}
 
     def notice(self, job: Job) -> None:
         if not self.in_force:
             return
         before, after = self._stakes.pop(job.id, None), None
         if not job.finished:
-            subjects = (self.subject(job.spec, partition) for partition in job.partitions)
-            owners = chain.from_iterable(map(self._owners, subjects))
             after = self._stakes[job.id] = _Stake(
-                {each for _, _, counted in owners for each in counted.values()},
+                self.counted_for(job),
                 len(job.tasks) if job.tasks else 1,
                 job.run.tres if job.run else None,
                 job.run.due_at if job.run else 0,
@@ -151,10 +157,15 @@ class Quotas:
         return None
 
     def set_aside(
-        self, taken: dict[Bound, float], subject: Subject, tres: Tres, minutes: int, now: float
+        self,
+        taken: dict[Bound, float],
+        bounds: Iterable[Bound],
+        tres: Tres,
+        minutes: int,
+        now: float,
     ) -> bool:
         """Adds a job to those in `taken`, unless they could not all run at once."""
-        shared = [bound for bound in self.bounds(subject) if bound.limit.scope is not Scope.JOB]
+        shared = [bound for bound in bounds if bound.limit.scope is not Scope.JOB]
         after = {bound: taken.get(bound, 0) + _demand(bound, tres, minutes) for bound in shared}
         fits = all(
             self.in_use(bound, now) + amount <= bound.most + _ROUNDING

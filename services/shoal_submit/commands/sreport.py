@@ -30,8 +30,8 @@ async def run(call: Call, cluster: Cluster, values: Values, operands: list[str])
         start = (
             call.moment(settings["start"], past=True) if "start" in settings else midnight - 86400
         )
-        end = call.moment(settings["end"], past=True) if "end" in settings else midnight
-        end = now if end <= start and "end" not in settings else end
+        end = now if "start" in settings else midnight
+        end = call.moment(settings["end"], past=True) if "end" in settings else end
         top = parse_positive(settings.get("topcount", "10"))
     except ValueError as problem:
         raise error(str(problem)) from None
