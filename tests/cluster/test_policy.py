@@ -52,6 +52,7 @@ def test_priorities_agree_and_private_data_stays_private(start):
     listed = cluster.run("squeue -h -t PD -o '%i %Q'").splitlines()
     assert [line.split()[0] for line in listed] == theirs[::-1]
     assert cluster.run("sprio -h -S -Y -o '%i %Y'").splitlines() == listed
+    assert cluster.run("sprio -hw").split() == ["Weights", "1", "1000", "10000"]
     for command in ("squeue", "sacct -a -o User", "sprio -l", "sshare -a", "sacctmgr show user"):
         assert "alice" in cluster.run(command)
         assert "alice" not in cluster.run(command, user="bob")

@@ -125,7 +125,7 @@ async def _sprio(call: Call, cluster: Cluster, values: Values, _operands: list[s
     lines += ([str(column.field[1](row, view.weights)) for column in columns] for row in rows)
     if "weights" in values:
         shown = {"JOBID": "Weights", "SITE": 1} | dict(
-            zip(_FACTOR_CODES.values(), view.weights, strict=True)
+            zip(_FACTOR_CODES.values(), map(int, view.weights), strict=True)
         )
         lines.append(
             ["" if c.field is _PARTS["%r"] else str(shown.get(c.field[0], "")) for c in columns]
