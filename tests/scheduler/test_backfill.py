@@ -98,6 +98,12 @@ def test_an_arrays_waiting_tasks_keep_their_place():
     assert site.estimates()[last] == EPOCH + 30 * 60
 
 
+def test_there_is_no_estimate_behind_a_job_with_no_time_limit():
+    site = Simulation("NodeName=n1\nPartitionName=main Nodes=ALL Default=YES")
+    site.sbatch(), site.sbatch()
+    assert site.estimates() == {}
+
+
 def test_without_backfill_nothing_overtakes():
     site = Simulation(f"{IN_ORDER}SchedulerType=sched/builtin")
     site.sbatch("-N3 --exclusive -t 60")

@@ -23,6 +23,7 @@ from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.leases import Leases
 from shoal_scheduler.decisions.waiting import Waiting
 from shoal_state import State, forget_old
+from shoal_syntax.durations import MAX_MINUTES
 
 _MAX_ESTIMATES = 400_000  # Keeps the answer inside a message.
 
@@ -132,7 +133,12 @@ class Scheduler:
         known, soonest = self._waiting.planner.estimates, int(books.now)
         arrays = (self.state.arrays[job] for job in action.jobs if job in self.state.arrays)
         named = {*action.jobs, *chain.from_iterable(array.unfinished for array in arrays)}
-        wanted = islice(known.keys() & named if named else known, _MAX_ESTIMATES)
+        # Behind a job with no time limit, there is no telling.
+        horizon = soonest + 60 * MAX_MINUTES
+        listed = (
+            job for job in (known.keys() & named if named else known) if known[job][0] < horizon
+        )
+        wanted = islice(listed, _MAX_ESTIMATES)
         return Answer(
             estimates=[(job, max(known[job][0], soonest), known[job][1]) for job in wanted]
         )
