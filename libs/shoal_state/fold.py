@@ -320,6 +320,7 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
 def _preempted(state: State, event: e.JobPreempted, at: float) -> None:
     _, run = _touch_run(state, event.job)
     run.preempted = Preempted(event.by, event.how, at + event.grace_s)
+    run.borrowers += (event.by,) * run.lends_cpus
 
 
 @_rule
@@ -344,7 +345,7 @@ def _unpause(run: Run, at: float) -> None:
 def _resumed(state: State, event: e.JobsResumed, at: float) -> None:
     for job_id in event.jobs:
         job, run = _touch_run(state, job_id)
-        job.state, run.preempted = JobState.RUNNING, run.doomed
+        job.state, run.preempted, run.borrowers = JobState.RUNNING, run.doomed, ()
         _unpause(run, at)
         _charge(state, run, at, +1)
         state.changes.nodes.update(run.occupied)

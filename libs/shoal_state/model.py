@@ -63,6 +63,7 @@ class Run(Struct, gc=False):
     meters: tuple[Payer, ...]
     usage_factor: float
     preempted: Preempted | None = None
+    borrowers: tuple[int, ...] = ()  # The jobs that have had its CPUs since it was suspended.
     suspended_at: float = 0
     paused_s: float = 0
     exit: Exit | None = None

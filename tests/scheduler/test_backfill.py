@@ -162,7 +162,7 @@ def test_a_reservation_keeps_its_nodes_for_its_users_and_then_ends():
     late = site.sbatch("--reservation class", ALICE)
     assert site.status(pupil) == "Reservation"
     site.advance(600)
-    assert (site.status(outsider), site.job(pupil).run.terms.minutes) == ("Resources", 60)
+    assert (site.status(outsider), site.job(pupil).run.terms.minutes) == ("ReqNodeNotAvail", 60)
     site.advance(3600)
     site.finish(pupil)
     assert (site.status(outsider), site.status(late)) == ("RUNNING", "ReservationDeleted")

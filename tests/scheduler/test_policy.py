@@ -202,6 +202,17 @@ def test_a_suspended_job_keeps_its_memory_and_resumes_before_anything_else_start
     assert [site.status(job) for job in (victim, waiting)] == ["RUNNING", "Priority"]
 
 
+def test_a_suspended_job_lends_its_spare_cpus_too_and_waits_for_all_of_them():
+    site = tiers("SUSPEND")
+    victim = site.sbatch("-n8")
+    first, second = site.sbatch("-p urgent -c1 -t 5"), site.sbatch("-p urgent -n7 -t 5")
+    assert site.status(second) == "RUNNING"
+    site.finish(second)
+    assert site.status(victim) == "SUSPENDED"
+    site.finish(first)
+    assert site.status(victim) == "RUNNING"
+
+
 def test_a_qos_preempts_only_those_that_it_names():
     site = Simulation(f"{SMALL}PreemptType=preempt/qos PreemptMode=REQUEUE")
     site.administer("add qos spare", "add qos high preempt=spare")

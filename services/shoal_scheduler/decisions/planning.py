@@ -9,7 +9,7 @@ from operator import or_
 from shoal_messages.jobs import Reason
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.passes import Pass, Start
-from shoal_scheduler.decisions.queueing import Lane, Queue, Ranked
+from shoal_scheduler.decisions.queueing import Entry, Lane, Queue, Ranked
 
 STARTS_PER_TURN = 500  # Then requests get a turn.
 _FRONT = 32  # So many jobs of a partition are looked at for who is first in line.
@@ -27,7 +27,7 @@ class Planner:
         self._owed = self._wants_estimates = False
         self._estimated_last = False  # The latest pass to begin was one for estimates.
         self._estimated_at = 0.0
-        self._first_in_line: set[int] = set()
+        self._first_in_line: dict[int, Reason] = {}
 
     @property
     def _has_changed(self) -> bool:
@@ -88,25 +88,29 @@ class Planner:
 
     def take_reasons(self) -> Iterator[tuple[int, str]]:
         queue, before, lanes = self.queue, self._first_in_line, self.queue.lanes()
-        self._first_in_line = set(self._find_first_in_line(lanes))
+        self._first_in_line = dict(self._find_first_in_line(lanes))
         unexplained, queue.unexplained = queue.unexplained, set()
         for lane in lanes:
             if lane.obstacle != lane.told:
                 lane.told = lane.obstacle
                 unexplained |= lane.jobs
-        for job_id in unexplained | before | self._first_in_line:
+        for job_id in unexplained.union(before, self._first_in_line):
             obstacles = [entry.lane.obstacle for entry in queue.entries_of(job_id)]
             if job_id in self._first_in_line:
-                yield job_id, Reason.RESOURCES
+                yield job_id, self._first_in_line[job_id]
             elif obstacles:
                 yield job_id, obstacles[0] if all(obstacles) else Reason.PRIORITY
 
-    def _find_first_in_line(self, lanes: list[Lane]) -> Iterator[int]:
+    def _what_it_lacks(self, entry: Entry) -> Reason:
+        usable = entry.unreserved(self._books.now) & self._books.available
+        return Reason.RESOURCES if usable else Reason.NODES_UNAVAILABLE
+
+    def _find_first_in_line(self, lanes: list[Lane]) -> Iterator[tuple[int, Reason]]:
         """Those with nobody in front on any of their nodes."""
         available, wanted = self._books.available, 0
         everything = available & reduce(or_, (lane.nodes for lane in lanes if not lane.obstacle), 0)
         for *_, entry in self.front() if everything else ():
             if not entry.lane.nodes & wanted:
-                yield entry.job
+                yield entry.job, self._what_it_lacks(entry)
             if (wanted := wanted | (entry.lane.nodes & available)) == everything:
                 break

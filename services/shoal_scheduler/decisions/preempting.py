@@ -43,6 +43,8 @@ def make_room(books: Books, front: Iterable[Ranked], start: Callable[[Start], No
                 _each(soon.claim, (part for victim in victims for part in _freed(books, victim)))
                 break
             _each(soon.claim, slices)
+            spoken_for = {other.id for other, _, _ in victims}
+            holders = [other for other in holders if other.id not in spoken_for]
             books.begin()
             wanted = Start(job, partition, slices, entry.seconds // 60, -minus_priority)
             if not _doom(books, job, victims) and (
@@ -83,10 +85,18 @@ def _candidates(books: Books, job: Job, lane: Lane, holders: list[Job]) -> list[
     """Those that would lose least come first."""
     state, ranked = books.state, []
     for other in holders:
-        if other.state is JobState.RUNNING and (run := other.run) and not run.preempted:
+        if not (run := other.run) or other.ending or run.doomed:
+            continue
+        if other.state is JobState.RUNNING or run.lends_cpus:  # A lender may have CPUs to spare.
             how, grace_s = preemption(state, job, lane.kind.shape.partition, other)
+            how = Preemption.OFF if run.lends_cpus and how is not Preemption.SUSPEND else how
             if how is not Preemption.OFF and books.inventory.node_set(run.occupied) & lane.nodes:
-                loss = standing(state, other, run.terms), -run.started_at, -other.id
+                loss = (
+                    not run.lends_cpus,
+                    standing(state, other, run.terms),
+                    -run.started_at,
+                    -other.id,
+                )
                 ranked.append((loss, (other, how, grace_s)))
     return [victim for _, victim in sorted(ranked, key=lambda each: each[0])]
 
@@ -102,9 +112,7 @@ def _freed(books: Books, victim: Victim) -> list[Slice]:
 
 def _choose(books: Books, load: Load, entry: Entry, victims: list[Victim]) -> list[Slice]:
     """Cuts `victims` down to those that must go, and takes them off `load`."""
-    usable = books.available & entry.lane.nodes
-    for nodes, start, end in entry.lane.barriers:
-        usable &= ~nodes if books.now < end and start < books.now + entry.seconds else -1
+    usable = books.available & entry.unreserved(books.now)
     fit = partial(place, load, [wish.request for wish in entry.lane.wishes], usable)
     untried, victims[:] = victims[::-1], []
     while not fit() and untried:
@@ -143,7 +151,8 @@ def _suspend(books: Books, wanted: Start, lane: Lane, victims: list[Victim]) -> 
     job = books.split_first(job)
     for other, how, _ in victims:
         books.emit(e.JobPreempted(other.id, job.id, how), other)
-        books.emit(e.JobsSuspended([other.id]), other)
+        if other.state is JobState.RUNNING:
+            books.emit(e.JobsSuspended([other.id]), other)
     return wanted._replace(
         job=job, slices=slices, minutes=lane.within_reservation(wanted.minutes, books.now)
     )

@@ -78,6 +78,13 @@ class Entry(NamedTuple):
     lane: Lane
     places: list[tuple["Group", "Entry"]]  # All of the job's. Empty once it has left the queue.
 
+    def unreserved(self, now: float) -> NodeSet:
+        """Those of its nodes that no reservation would keep it from, if it started now."""
+        usable = self.lane.nodes
+        for nodes, start, end in self.lane.barriers:
+            usable &= ~nodes if now < end and start < now + self.seconds else -1
+        return usable
+
 
 class Group(NamedTuple):
     partition: str

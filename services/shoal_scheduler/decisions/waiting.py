@@ -129,7 +129,7 @@ class Waiting:
         self._dependencies.notice(job)
         self._books.quotas.notice(job)
         if job.run and job.run.preempted and not job.ending:
-            self._follow_up(job, job.run.preempted)
+            self._follow_up(job, job.run.preempted, job.run.borrowers)
         if job.state is JobState.RUNNING and job.spec.mail_types:
             self._wake(job, mail.while_running(self._books, job))
         if job.state is not JobState.PENDING or self._give_up_on(job):
@@ -144,10 +144,10 @@ class Waiting:
         except Refused:
             self._reasons[job.id] = Reason.BAD_CONSTRAINTS
 
-    def _follow_up(self, job: Job, preempted: Preempted) -> None:
-        books, by = self._books, self._state.jobs.get(preempted.by)
+    def _follow_up(self, job: Job, preempted: Preempted, borrowers: tuple[int, ...]) -> None:
+        books, known = self._books, filter(None, map(self._state.jobs.get, borrowers))
         if preempted.how is Preemption.SUSPEND:
-            if by and by.run and by.run.occupied:
+            if by := next((each for each in known if each.run and each.run.occupied), None):
                 self._lenders[by.id].add(job.id)
             else:
                 books.emit(e.JobsResumed([job.id]), job)
