@@ -228,6 +228,9 @@ class State(Struct):
         changes, self.changes = self.changes, Changes()
         return changes
 
+    def is_throttled(self, job: Job) -> bool:
+        return bool(job.array_id) and self.arrays[job.array_id].throttled
+
     def standing(self, job: int, task: int | None = None) -> Standing | None:
         """Of a job, an array or one of its tasks, however old; None if there never was one."""
         array = self.arrays.get(job)

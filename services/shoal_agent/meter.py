@@ -13,7 +13,6 @@ from shoal_messages.usage import Usage
 
 _BLOCK_BYTES = 512
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
-_OWN_COMMANDS = (b"srun",)
 
 
 class Tally(Struct):
@@ -41,7 +40,7 @@ class Tally(Struct):
         held = {}
         for pid in pids:
             status = _table(f"/proc/{pid}/status")
-            if b"RssAnon" in status and status[b"Name"] not in _OWN_COMMANDS:
+            if b"RssAnon" in status and status[b"Name"] != tracker.SRUN:
                 mapped = int(status[b"RssFile"])
                 held[pid] = int(status[b"RssAnon"]) + int(status[b"RssShmem"])
                 self.mapped_kb = max(self.mapped_kb, mapped)

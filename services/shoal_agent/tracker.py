@@ -19,6 +19,8 @@ _strangers: set[int] = set()
 
 Family = dict[int, list[int]]
 
+SRUN = b"srun"  # As the kernel names its process.
+
 
 def become_subreaper() -> None:
     if _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)):
@@ -54,7 +56,7 @@ def stat_fields(pid: int) -> list[bytes]:
 
 def is_srun(pid: int) -> bool:
     with suppress(OSError), open(f"/proc/{pid}/comm", "rb") as name:
-        return name.read() == b"srun\n"
+        return name.read() == SRUN + b"\n"
     return False
 
 

@@ -94,13 +94,17 @@ def test_a_lost_reply_is_asked_for_again_and_submits_one_job(start):
     assert cluster.run("squeue -h -o %i") == job
 
 
+def attempt_while_stopped(cluster, service, command):
+    os.kill(pid := cluster.pid(service), signal.SIGSTOP)
+    try:
+        return cluster.attempt(command)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
 def test_a_command_that_cannot_learn_its_outcome_says_so_and_does_not_run_later(start):
     cluster = start()
-    os.kill(scheduler := cluster.pid("scheduler"), signal.SIGSTOP)
-    try:
-        done = cluster.attempt("sbatch --wrap true")
-    finally:
-        os.kill(scheduler, signal.SIGCONT)
+    done = attempt_while_stopped(cluster, "scheduler", "sbatch --wrap true")
     assert (done.returncode, done.stdout) == (1, "")
     assert "Socket timed out" in done.stderr
     assert "not known whether this took effect" in done.stderr
@@ -110,11 +114,7 @@ def test_a_command_that_cannot_learn_its_outcome_says_so_and_does_not_run_later(
 
 def test_a_query_that_cannot_be_answered_fails_and_prints_no_list(start):
     cluster = start()
-    os.kill(accounting := cluster.pid("accounting"), signal.SIGSTOP)
-    try:
-        done = cluster.attempt("squeue")
-    finally:
-        os.kill(accounting, signal.SIGCONT)
+    done = attempt_while_stopped(cluster, "accounting", "squeue")
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("slurm_load_jobs error: Unable to contact slurm controller")
 

@@ -8,7 +8,9 @@ from operator import or_
 from shoal_config.model import Config, NodeGroup
 from shoal_messages.answers import Error, Refused
 from shoal_messages.jobs import Share
+from shoal_messages.policy import Tres
 from shoal_placement import Hardware, Load, NodeSet, Pool, Slice
+from shoal_state import metering
 from shoal_syntax import hostlist
 from shoal_syntax.gres import GPU, Gres
 
@@ -78,6 +80,9 @@ class Inventory:
         if len(shares) > 1:
             shares.sort(key=lambda share: hostlist.natural_order(share.node))
         return tuple(shares)
+
+    def tres_of(self, slices: list[Slice], partition: str) -> Tres:
+        return metering.given(self.to_shares(slices, lambda _: ()), partition, self.config)
 
     def kinds_of(self, gres: Gres) -> int:
         """The kinds that can meet a request, as a bit for each."""

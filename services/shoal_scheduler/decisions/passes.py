@@ -15,7 +15,7 @@ from shoal_placement import Plan, Slice
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.queueing import Entry, Lane, Queue, lacks_licences
 from shoal_scheduler.decisions.quotas import Bound
-from shoal_state import Job, metering
+from shoal_state import Job
 from shoal_syntax import hostlist
 
 _BOOKED_AT_ONCE = 16
@@ -32,16 +32,11 @@ class Start(NamedTuple):
     priority: int
 
 
-def is_throttled(books: Books, job: Job) -> bool:
-    return bool(job.array_id) and books.state.arrays[job.array_id].throttled
-
-
 def passes_limit(books: Books, lane: Lane, slices: list[Slice], minutes: int) -> bool:
     """A job may be given more than it asked for. If that passes a limit, its lane waits a while."""
     if not (subject := lane.kind.subject):
         return False
-    shares = books.inventory.to_shares(slices, lambda _: ())
-    tres = metering.given(shares, subject.partition, books.state.config)
+    tres = books.inventory.tres_of(slices, subject.partition)
     if bound := books.quotas.against_starting(subject, tres, minutes, books.now):
         lane.obstacle, lane.passed, lane.is_parked = bound.code, bound, True
     return bound is not None
@@ -62,7 +57,6 @@ class Pass:
         self._set_aside: dict[Bound, float] = {}
         self._cost, self._pause_at = 0, _SLICE
         plan.reset()
-        plan.use_only(books.available)
         self.steps = self._run()  # Each is a job that the caller must start, or None for a pause.
 
     def _is_time_to_pause(self) -> bool:
@@ -145,7 +139,7 @@ class Pass:
     ) -> Iterator[Start | None]:
         books, lane, hopeful = self._books, entry.lane, self._hopeful
         while entry.least_seconds < self._too_long.get(lane, inf):
-            while self._unbooked and self._backfills:
+            if self._unbooked and self._backfills:
                 if lane.full_in == books.epoch or not self._has_room(lane):
                     hopeful.pop(lane)
                     self._leave(entry)
@@ -173,7 +167,7 @@ class Pass:
     def _start(self, entry: Entry, priority: int) -> Start | None:
         books, lane = self._books, entry.lane
         job, partition = books.state.jobs[entry.job], lane.kind.shape.partition
-        if is_throttled(books, job):
+        if books.state.is_throttled(job):
             return Start(job, partition, [], 0, priority)
         if lacks_licences(books, lane.kind.shape):  # The plan has an overdue job's as free.
             return None

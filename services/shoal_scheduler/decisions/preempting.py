@@ -9,12 +9,12 @@ from shoal_messages import events as e
 from shoal_messages.jobs import JobState, SignalScope
 from shoal_placement import Load, Slice
 from shoal_scheduler.decisions.books import Books
-from shoal_scheduler.decisions.passes import Start, is_throttled, passes_limit
+from shoal_scheduler.decisions.passes import Start, passes_limit
 from shoal_scheduler.decisions.queueing import Entry, Lane, Ranked, lacks_licences
 from shoal_scheduler.decisions.quotas import Bound
 from shoal_scheduler.decisions.ranking import preemption, standing
 from shoal_scheduler.decisions.shapes import place
-from shoal_state import Job, metering
+from shoal_state import Job
 
 Victim = tuple[Job, Preemption, int]  # With its seconds of grace.
 
@@ -33,9 +33,9 @@ def make_room(books: Books, front: Iterable[Ranked], start: Callable[[Start], No
     for _, minus_priority, _, _, _, partition, entry in list(front):
         job = state.jobs[entry.job]
         tasks = 1 if job.tasks and state.arrays[job.array_id].throttle else entry.tasks
-        for _ in range(
-            min(tasks, _TASKS_AT_ONCE) if entry.places and not is_throttled(books, job) else 0
-        ):
+        if not entry.places or state.is_throttled(job):
+            continue
+        for _ in range(min(tasks, _TASKS_AT_ONCE)):
             victims = _candidates(books, job, entry.lane, holders)
             if not (slices := _choose(books, soon, entry, victims)):
                 break
@@ -65,8 +65,8 @@ def _is_within_limits(
     """Together with the others that room is being made for."""
     if not (subject := entry.lane.kind.subject):
         return True
-    shares, minutes = books.inventory.to_shares(slices, lambda _: ()), entry.seconds // 60
-    tres, quotas = metering.given(shares, subject.partition, books.state.config), books.quotas
+    quotas, minutes = books.quotas, entry.seconds // 60
+    tres = books.inventory.tres_of(slices, subject.partition)
     return not quotas.against_ever(subject, tres, minutes) and quotas.set_aside(
         set_aside, quotas.bounds(subject), tres, minutes, books.now
     )
@@ -141,7 +141,7 @@ def _doom(books: Books, job: Job, victims: list[Victim]) -> bool:
 def _suspend(books: Books, wanted: Start, lane: Lane, victims: list[Victim]) -> Start | None:
     """Only if the job can then start at once."""
     inventory, job = books.inventory, wanted.job
-    if not victims or lacks_licences(books, lane.kind.shape) or is_throttled(books, job):
+    if not victims or lacks_licences(books, lane.kind.shape) or books.state.is_throttled(job):
         return None
     live = Load(inventory.pool, like=books.load)
     _each(live.release, (part for victim in victims for part in _freed(books, victim)))

@@ -43,9 +43,8 @@ class Waiting:
         self._reasons: dict[int, str] = {}
         self._second_looks: set[float] = set()
         self._foreseen: tuple[int, ...] = ()  # Jobs whose change the running pass knows of.
-        self._lenders: dict[int, set[int]] = defaultdict(
-            set
-        )  # Suspended jobs, by who has their CPUs.
+        # Suspended jobs, by who has their CPUs.
+        self._lenders: dict[int, set[int]] = defaultdict(set)
         self._state.take_changes()
         self._state.changes.config = True
 
@@ -182,7 +181,7 @@ class Waiting:
         if job.spec.begin > self._books.now:
             self._wake(job, job.spec.begin)
             return Reason.BEGIN_TIME
-        if job.array_id and self._state.arrays[job.array_id].throttled:
+        if self._state.is_throttled(job):
             self._throttled[job.array_id].add((job.first_task, job.id))
             return Reason.ARRAY_THROTTLE
         return None
