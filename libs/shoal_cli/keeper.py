@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import msgspec
 
-from shoal_agent import tracker
+from shoal_agent import parentage
 from shoal_cli.folder import CannotStart, Folder, PartStatus
 from shoal_cli.parts import Part, nats_is_listening
 from shoal_cli.serve import FATAL
@@ -40,7 +40,7 @@ class Keeper:
         self._restart_at: dict[str, float] = {}
         self._told_to_stop = False
         self.starting = True
-        self._wake = tracker.wake_on_child_exit()
+        self._wake = parentage.wake_on_child_exit()
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_signal)
 

@@ -6,10 +6,10 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from shoal_agent import forker, parcels, tracker
-from shoal_agent.spawn import Program
+from shoal_agent.recipes import Program, recipe
 
 _PACKAGES = os.path.dirname(os.path.dirname(__file__))
 # Without `site`, which would make the process half as large again.
@@ -55,7 +55,7 @@ class Children:
 
     def ask_for(self, program: Program, descriptors: Sequence[int]) -> None:
         """Starts it without waiting, so that the caller can get the next one ready meanwhile."""
-        self._ask(forker.RUN + marshal.dumps(tuple[Any, ...](program)), descriptors)
+        self._ask(forker.RUN + recipe(program), descriptors)
 
     def branch(self) -> "Children":
         """Those of a new forker, which is one of these."""

@@ -4,19 +4,24 @@ After a fork, each page that either side touches costs a fault. So a supervisor 
 this process, which imports little and only forks, reaps and reports.
 """
 
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
 import gc
 import marshal
 import os
 import select
-import signal
-import socket
-from collections.abc import Sequence
-from typing import NoReturn
+from _socket import socket
 
-from shoal_agent import parcels, spawn, tracker
+from shoal_agent import parcels, parentage, spawn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import NoReturn
 
 # A request starts with one of these. The first two are answered with a pid, or minus an errno.
-RUN = b"r"  # The marshalled program that follows.
+RUN = b"r"  # The recipe that follows.
 BRANCH = b"b"  # Another forker, which listens on the enclosed socket.
 GO_ON = b"g"
 QUIT = b"q"
@@ -31,7 +36,7 @@ def main() -> NoReturn:
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)  # A job would inherit one that is ignored.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    line = socket.socket(fileno=os.dup(0))
+    line = socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     gc.disable()
@@ -40,10 +45,10 @@ def main() -> NoReturn:
     _serve(line, own_kb)
 
 
-def _serve(line: socket.socket, own_kb: int) -> NoReturn:
+def _serve(line: socket, own_kb: int) -> NoReturn:
     """Exits with a failure unless it is told to quit, so that its orphans are seen to."""
-    tracker.become_subreaper()
-    child_exits, largest_kb, may_reap = tracker.wake_on_child_exit(), 0, True
+    parentage.become_subreaper()
+    child_exits, largest_kb, may_reap = parentage.wake_on_child_exit(), 0, True
     try:
         while True:
             sources = [line.fileno(), child_exits] if may_reap else [line.fileno()]
@@ -75,9 +80,9 @@ def _fork(request: bytes, descriptors: Sequence[int], own_kb: int) -> int:
     except OSError as error:
         return -(error.errno or 1)
     if request != BRANCH:
-        spawn.run(spawn.Program(*marshal.loads(request[1:])), descriptors)
-    tracker.close_all_but(descriptors[0])
-    _serve(socket.socket(fileno=descriptors[0]), own_kb)
+        spawn.run(request[1:], descriptors)
+    parentage.close_all_but(descriptors[0])
+    _serve(socket(fileno=descriptors[0]), own_kb)
 
 
 def _reap(least_kb: int) -> tuple[list[Exit], bool]:

@@ -1,31 +1,40 @@
 """Messages that carry descriptors, on a blocking Unix stream socket. A lost peer is an EOFError."""
 
-import socket
-from array import array
-from collections.abc import Sequence
+from __future__ import annotations
 
-_RIGHTS = int(socket.SOL_SOCKET), int(socket.SCM_RIGHTS)
-_ROOM = socket.CMSG_SPACE(4 * array("i").itemsize)
+from _socket import CMSG_SPACE, SCM_RIGHTS, SOL_SOCKET, socket
+from struct import Struct, pack
+
+TYPE_CHECKING = False  # `typing` would make the forker a fifth larger.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_SIZE = Struct("i")
+_ROOM = CMSG_SPACE(4 * _SIZE.size)
 
 
-def send(line: socket.socket, body: bytes, descriptors: Sequence[int] = ()) -> None:
-    data = len(body).to_bytes(4, "big") + body
+def enclose(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:
+    return [(SOL_SOCKET, SCM_RIGHTS, pack(f"{len(descriptors)}i", *descriptors))]
+
+
+def send(line: socket, body: bytes, descriptors: Sequence[int] = ()) -> None:
+    data = _SIZE.pack(len(body)) + body
     try:
-        sent = line.sendmsg([data], [(*_RIGHTS, array("i", descriptors))])
+        sent = line.sendmsg([data], enclose(descriptors)) if descriptors else 0
         if sent < len(data):
             line.sendall(data[sent:])
     except ConnectionError:
         raise EOFError from None
 
 
-def receive(line: socket.socket) -> tuple[bytes, Sequence[int]]:
+def receive(line: socket) -> tuple[bytes, Sequence[int]]:
     try:
-        piece, rights, _, _ = line.recvmsg(4, _ROOM)
-        size, body = int.from_bytes(piece, "big"), b""
+        piece, rights, _, _ = line.recvmsg(_SIZE.size, _ROOM)
+        size, body = _SIZE.unpack(piece)[0] if piece else 0, b""
         while piece and len(body) < size:
             body += (piece := line.recv(size - len(body)))
     except ConnectionError:
         raise EOFError from None
     if not piece:
         raise EOFError
-    return body, array("i", rights[0][2]) if rights else ()
+    return body, memoryview(rights[0][2]).cast("i") if rights else ()

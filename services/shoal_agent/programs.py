@@ -7,9 +7,12 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from shoal_agent.cgroups import Cgroup
 from shoal_agent.children import Children
-from shoal_agent.spawn import DEFAULT_PATH, Program
+from shoal_agent.recipes import Program
+from shoal_agent.spawn import DEFAULT_PATH
 from shoal_agent.wire import Account, Script, Setting
 
 _CHANNEL_TYPE = int(socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
@@ -49,7 +52,8 @@ def of_script(
     script: Script, path: bytes, cgroup: Cgroup | None, cpus: Sequence[int], prolog: str
 ) -> Program:
     first_line = script.content[:200].partition(b"\n")[0].decode(errors="replace")
-    return of_user((path, *script.arguments), script.setting, cgroup, cpus, [prolog])._replace(
+    return replace(
+        of_user((path, *script.arguments), script.setting, cgroup, cpus, [prolog]),
         files=(script.stdin, script.stdout, script.stderr),
         append=script.append,
         complaint=f"cannot run the script, which starts {first_line}",
@@ -57,7 +61,7 @@ def of_script(
 
 
 def after_script(script: Program, epilog: str) -> Program:
-    return script._replace(argv=(os.fsencode(epilog),), append=True, workdir=None)
+    return replace(script, argv=(os.fsencode(epilog),), append=True, workdir=None)
 
 
 def of_hook(kind: str, path: str, variables: dict[bytes, bytes]) -> Program:

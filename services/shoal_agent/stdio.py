@@ -12,6 +12,7 @@ from functools import partial
 
 from shoal_agent import spawn
 from shoal_agent.pipes import READ_BYTES, Feed, Lines, Tap
+from shoal_agent.preludes import CannotStart
 from shoal_agent.reactor import Reactor
 from shoal_agent.wire import Account, LaunchStep, Task
 from shoal_messages.steps import names_a_file
@@ -130,7 +131,7 @@ class Stdio:
             descriptor = spawn.open_file(path, flags | os.O_NONBLOCK)
         if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
             os.close(descriptor)
-            raise spawn.CannotStart(f"{os.fsdecode(path)} is a pipe; name one without a pattern")
+            raise CannotStart(f"{os.fsdecode(path)} is a pipe; name one without a pattern")
         os.set_blocking(descriptor, True)
         return descriptor
 

@@ -8,8 +8,9 @@ from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from shoal_agent import programs, spawn, spool, tracker
+from shoal_agent import programs, spool, tracker
 from shoal_agent.cgroups import Cgroup
 from shoal_agent.children import Children, Ended
 from shoal_agent.display import Display
@@ -18,6 +19,7 @@ from shoal_agent.link import Link, read_instructions
 from shoal_agent.meter import Tally
 from shoal_agent.mpi import Wireup, World
 from shoal_agent.pipes import READ_BYTES
+from shoal_agent.preludes import CannotStart
 from shoal_agent.relay import Relay
 from shoal_agent.stdio import Stdio
 from shoal_agent.timekeeper import Timekeeper
@@ -80,7 +82,7 @@ class StepDuty(Duty):
             self.obey_first_control()
             if not self.clock.ending:
                 self._start_tasks()
-        except (OSError, spawn.CannotStart) as problem:
+        except (OSError, CannotStart) as problem:
             self.end(Fault.LAUNCH, str(problem))
             self._abort(str(problem))
         self._relay.on_input = self._feed
@@ -160,7 +162,8 @@ class StepDuty(Duty):
     def _ask_for(self, task: Task, cpus: Sequence[int]) -> None:
         launch, rules = self._launch, self._given.rules
         prologs = rules.task_prolog, launch.spec.task_prolog
-        program = programs.of_user(task.argv, launch.setting, self.cgroup, cpus, prologs)._replace(
+        program = replace(
+            programs.of_user(task.argv, launch.setting, self.cgroup, cpus, prologs),
             terminal=self._stdio.has_terminal(task),
             epilogs=[each for each in (launch.spec.task_epilog, rules.task_epilog) if each],
         )

@@ -4,18 +4,14 @@ A subreaper adopts every orphan below it, so no process escapes by forking twice
 session: a job's processes are exactly its forker's descendants.
 """
 
-import ctypes
 import os
 import signal
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from itertools import pairwise
 
-_PR_SET_CHILD_SUBREAPER = 36
 _RECOUNT_S = 1
-_libc = ctypes.CDLL(None, use_errno=True)
 # A process that is not a descendant never becomes one, so it need not be read again. These are the
 # inodes of their folders in /proc, which unlike their ids are not soon used again.
 _strangers: set[int] = set()
@@ -23,11 +19,6 @@ _strangers: set[int] = set()
 Family = dict[int, list[int]]
 
 SRUN = b"srun"  # As the kernel names its process.
-
-
-def become_subreaper() -> None:
-    if _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)):
-        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
 
 
 def family(root: int) -> Family:
@@ -122,18 +113,3 @@ def freeze(root: int, sparing: Collection[int] = ()) -> None:
     while running := set(descendants(root, sparing)) - stopped:
         send(running, signal.SIGSTOP)
         stopped |= running
-
-
-def close_all_but(*kept: int) -> None:
-    """In a new child. The standard descriptors stay too."""
-    signal.set_wakeup_fd(-1)
-    for low, high in pairwise((2, *sorted(kept), os.sysconf("SC_OPEN_MAX"))):
-        os.closerange(low + 1, high)
-
-
-def wake_on_child_exit() -> int:
-    """A descriptor that becomes readable when a child has ended."""
-    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
-    return readable

@@ -1,0 +1,84 @@
+"""Programs that run around a task, as its user: a login shell, task prologs and task epilogs."""
+
+import _signal  # type: ignore[import-not-found]
+import os
+
+Environment = dict[bytes, bytes]
+
+_PASSED_OVER = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM, _signal.SIGUSR1, _signal.SIGUSR2)
+_LOGIN_PATIENCE_S = 120
+_MARK = b"\0shoal-environment\0"
+
+
+class CannotStart(Exception):
+    pass
+
+
+def log_in(start: Environment, commands: bytes, environment: Environment) -> None:
+    """Adds what a login shell would set, with the folder `commands` on its PATH."""
+    shell, found = os.fsdecode(start[b"SHELL"]), dict(start)
+    # The leading dash makes it a login shell. Its profile may print things before the mark.
+    argv = [f"-{os.path.basename(shell)}", "-c", r"printf '\0shoal-environment\0'; env -0"]
+    _, output = _capture(shell, argv, start, _LOGIN_PATIENCE_S, quiet=True)
+    for entry in output.partition(_MARK)[2].split(b"\0"):
+        name, _, value = entry.partition(b"=")
+        if name not in (b"", b"_", b"PWD", b"OLDPWD", b"SHLVL"):
+            found[name] = value
+    if commands:
+        found[b"PATH"] = commands + b":" + found[b"PATH"]
+    environment |= found | environment
+
+
+def apply_task_prolog(program: str, environment: Environment) -> None:
+    context = environment | {b"SLURM_SCRIPT_CONTEXT": b"prolog_task"}
+    status, output = _capture(program, [program], context, patience_s=0, quiet=False)
+    if status:
+        raise CannotStart(f"TaskProlog {program} failed with status {status}")
+    for line in output.splitlines():
+        verb, _, rest = line.lstrip().partition(b" ")
+        name, equals, value = rest.partition(b"=")
+        if verb == b"export" and equals and name.strip():
+            environment[name.strip()] = value
+        elif verb == b"unset":
+            environment.pop(rest.strip(), None)
+        elif verb == b"print":
+            os.write(1, rest + b"\n")
+
+
+def stay_for_epilogs(programs: list[str], environment: Environment) -> None:
+    """Returns in a child, to run the task. The parent runs the epilogs and ends as the task did."""
+    _signal.set_wakeup_fd(-1)
+    if not (pid := os.fork()):
+        environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
+        return
+    for number in _PASSED_OVER:
+        _signal.signal(number, lambda *_: None)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    for program in programs:
+        context = environment | {b"SLURM_SCRIPT_CONTEXT": b"epilog_task"}
+        _capture(program, [program], context, patience_s=0, quiet=False)
+    if status < 0:
+        if -status != _signal.SIGKILL:
+            _signal.signal(-status, _signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)
+
+
+def _capture(
+    program: str, argv: list[str], environment: Environment, patience_s: int, quiet: bool
+) -> tuple[int, bytes]:
+    """Into a file rather than a pipe, which a background process could hold open."""
+    _signal.set_wakeup_fd(-1)  # The forker's, which this process has closed.
+    with open(os.memfd_create("output"), "rb") as output:
+        if not (pid := os.fork()):
+            try:
+                os.dup2(output.fileno(), 1)
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                os.dup2(1 if quiet else 2, 2)
+                _signal.alarm(patience_s)
+                os.execve(program, argv, environment)
+            finally:
+                os._exit(127)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        output.seek(0)
+        return status, output.read()

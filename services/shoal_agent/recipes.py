@@ -1,0 +1,105 @@
+"""A program to run, and the recipe by which a forker's child becomes it."""
+
+import fcntl
+import marshal
+import os
+import resource
+import termios
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
+
+from msgspec import Struct
+
+from shoal_agent import preludes, spawn
+from shoal_agent.preludes import Environment
+
+P = ParamSpec("P")
+
+_PLACES = {step: place for place, step in enumerate(spawn.STEPS)}
+
+
+class Program(Struct):
+    argv: tuple[bytes, ...]
+    environment: Environment
+    user: tuple[int, int, list[int]] | None = None  # The uid, gid and groups, if not the agent's.
+    cgroup_door: str = ""
+    cpus: Sequence[int] = ()
+    umask: int | None = None
+    files: tuple[bytes, bytes, bytes] | None = None  # To open as descriptors 0 to 2.
+    append: bool = False
+    terminal: bool = False  # Whether descriptor 0 is to be the controlling one.
+    deaf: bool = False  # To every signal that can be blocked.
+    # With a complaint, failures go to a socket that comes as the last descriptor, not to stderr.
+    complaint: str = ""
+    # The rest applies only with a working folder.
+    workdir: bytes | None = None
+    login: tuple[Environment, bytes] | None = None  # Its start, and a folder for its PATH.
+    prologs: Sequence[str] = ()
+    epilogs: Sequence[str] = ()
+    limits: Sequence[tuple[int, tuple[int, int]]] = ()
+
+
+class _Steps(list[tuple[int, tuple[Any, ...]]]):
+    def add(self, step: Callable[P, object], *arguments: P.args, **_: P.kwargs) -> None:
+        self.append((_PLACES[step], arguments))
+
+
+def recipe(program: Program) -> bytes:
+    """Steps that are given the environment share it, since `marshal` keeps an object's identity."""
+    steps = _Steps()
+    _become_user(steps, program)
+    if program.files:
+        _open_files(steps, *program.files, append=program.append)
+    if program.terminal:
+        steps.add(fcntl.ioctl, 0, termios.TIOCSCTTY, 0)
+    if program.deaf:
+        steps.add(spawn.block_signals)
+    if program.workdir is not None:
+        _get_ready(steps, program, program.workdir)
+    if program.complaint:
+        steps.add(spawn.execute, program.argv, program.environment, program.complaint)
+    else:
+        steps.add(spawn.find_and_execute, program.argv, program.environment)
+    return marshal.dumps((bool(program.complaint), tuple(steps)))
+
+
+def _become_user(steps: _Steps, program: Program) -> None:
+    steps.add(os.setsid)
+    if program.cgroup_door:  # First, since going in may reset the affinity.
+        steps.add(spawn.enter_cgroup, program.cgroup_door)
+    if program.cpus:
+        steps.add(os.sched_setaffinity, 0, program.cpus)
+    if program.user:
+        uid, gid, groups = program.user
+        if os.getuid() == 0:
+            steps.add(os.setgroups, groups)
+            steps.add(os.setgid, gid)
+            steps.add(os.setuid, uid)
+        elif os.getuid() != uid:
+            steps.add(spawn.refuse, f"the node's agent is not root, so it cannot act as user {uid}")
+    if program.umask is not None:
+        steps.add(os.umask, program.umask)
+
+
+def _open_files(steps: _Steps, stdin: bytes, stdout: bytes, stderr: bytes, append: bool) -> None:
+    writing = spawn.WRITING | (0 if append else os.O_TRUNC)
+    steps.add(spawn.redirect, stderr or stdout, writing, 2)
+    if stderr in (b"", stdout):
+        steps.add(os.dup2, 2, 1)
+    else:
+        steps.add(spawn.redirect, stdout, writing, 1)
+    steps.add(spawn.redirect, stdin, os.O_RDONLY, 0)
+    steps.add(spawn.hand_back_stderr)
+
+
+def _get_ready(steps: _Steps, program: Program, workdir: bytes) -> None:
+    environment = program.environment
+    steps.add(spawn.settle_in, workdir, environment)
+    if program.login:
+        steps.add(preludes.log_in, *program.login, environment)
+    for prolog in program.prologs:
+        steps.add(preludes.apply_task_prolog, prolog, environment)
+    for limit in program.limits:
+        steps.add(resource.setrlimit, *limit)
+    if program.epilogs:
+        steps.add(preludes.stay_for_epilogs, list(program.epilogs), environment)
