@@ -100,6 +100,8 @@ class Leader:
         elif not self._inbox:  # Between slices of a plan, messages must get through.
             for _ in range(_HOPS_FROM_SOCKET):
                 await asyncio.sleep(0)
+        else:  # This turn's answers and orders must leave before the next is decided.
+            await asyncio.sleep(0)
 
     async def _call_roll(self) -> None:
         self._sessions.close_all(time.monotonic())

@@ -196,6 +196,7 @@ async def _x11_cookie(call: Call) -> bytes:
 
 
 async def _store(call: Call, cluster: Cluster, payload: Payload) -> None:
+    await asyncio.sleep(0)  # A request for a job goes first, or it would wait for this write.
     while not call.resume.payload:
         try:
             call.resume.payload = (await cluster.store(payload)).position
