@@ -26,7 +26,8 @@ class Output(_Message):
     stdout: bytes = b""
     stderr: bytes = b""
     tunnels: bytes = b""  # As `shoal_client.pack` makes them: a connection's id, and its bytes.
-    exits: list[tuple[int, int]] = []  # A rank, and its exit code or minus its signal.
+    # Of the first task to end and any that fail: a rank, and its exit code or minus its signal.
+    exits: list[tuple[int, int]] = []
     abort_code: int = 0  # From an MPI rank that has ended the step.
     outcome: JobState | None = None  # In a node's last message,
     rounds: int = 0  # with the number of gathers that it took part in.

@@ -248,7 +248,8 @@ class StepDuty(Duty):
             return
         self._stdio.stop_feeding(rank)
         self._statuses[rank] = status
-        self._output.exits.append((rank, status))
+        if status or len(self._statuses) == 1:  # The first starts the clock of --wait.
+            self._output.exits.append((rank, status))
         if status == -signal.SIGKILL:
             self.end_if_out_of_memory()
         if self._wireup and self._wireup.task_ended(rank):
