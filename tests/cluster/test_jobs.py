@@ -4,6 +4,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from harness.cluster import LAB, UNTIL_GO, eventually, is_alive, needs_root
 
 
@@ -107,6 +109,39 @@ def test_site_hooks_run_around_the_script(start, folder):
     order = (folder / "hooks").read_text().splitlines()
     assert order[:3] == ["prolog_slurmd n02", "prolog_slurmd n01", "script"]
     assert sorted(order[3:]) == ["epilog_slurmd n01", "epilog_slurmd n02"]
+
+
+def test_a_hook_keeps_the_agents_umask_after_a_job_with_another(start, folder):
+    hook = executable(folder / "hook", f"#!/bin/sh\numask >> {folder}/masks\n")
+    cluster = start(f"Prolog={hook}\nEpilog={hook}\n{LAB}")
+    job = cluster.run("umask 073; sbatch --parsable -W -o out --wrap umask")
+    assert (cluster.finish(job), cluster.read("out")) == ("COMPLETED|0:0", "0073")
+    agents = Path(f"/proc/{cluster.pid('agent')}/status").read_text().partition("Umask:")[2]
+    assert (folder / "masks").read_text().split() == agents.split()[:1] * 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sbatch -QW -o out job.sh",
+        "srun -o out ./job.sh",
+        "srun --task-epilog=/bin/true -o out ./job.sh",
+    ],
+)
+def test_a_task_is_told_its_own_process_id(lab, command):
+    executable(lab.workdir / "job.sh", "#!/bin/sh\necho $$ $SLURM_TASK_PID\n")
+    lab.run(command)
+    own, told = lab.read("out").split()
+    assert own == told
+
+
+def test_a_crowd_that_ignores_term_is_killed_and_reaped(lab):
+    script = 'trap "" TERM; for _ in $(seq 1500); do sleep 300 & done; echo $! > pid; wait'
+    job = lab.submit(f"--mem=8G --wrap '{script}'")
+    last = int(lab.read("pid"))
+    lab.run(f"scancel {job}")
+    assert lab.finish(job, "State").startswith("CANCELLED")
+    assert not Path(f"/proc/{last}").exists()
 
 
 def test_a_node_whose_prolog_fails_drains_and_the_job_goes_elsewhere(start, folder):

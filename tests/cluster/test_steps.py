@@ -3,6 +3,8 @@
 import hashlib
 import os
 import random
+import resource
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -209,6 +211,18 @@ def test_steps_wait_for_each_other_and_get_different_gpus(lab):
     assert "nodes are busy" in lab.attempt(f"srun --jobid={job} -I -G1 -n1 true").stderr
     lab.go()
     assert (lab.finish(job), len(lab.read("got").split())) == ("COMPLETED|0:0", 3)
+
+
+def test_the_agents_soft_limit_on_files_does_not_limit_steps(start):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, limits[1]))
+    try:
+        cluster = start()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    step = "srun --overlap sh -c 'echo >> started; exec sleep 300'"
+    cluster.submit(f"--wrap {shlex.quote(f'{step} & ' * 40 + 'wait')}")
+    eventually(lambda: cluster.attempt("wc -l < started").stdout == "40\n")
 
 
 def test_a_step_that_cannot_start_says_why(lab):
