@@ -82,13 +82,20 @@ def nats_part(folder: Folder, servers: Servers, must_be_durable: bool) -> Part:
             "choose a --dir on ext4 or XFS, or on any disk with nats-server 2.10 or later"
         )
     address, passwords = f"127.0.0.1:{_free_port()}", {role: secrets.token_hex(24) for role in Role}
-    store = {"store_dir": str(folder.store)} | ({"sync_interval": "always"} if can_sync else {})
+    store = {"store_dir": str(folder.store), "max_file_store": _room_for(folder.store)}
+    store |= {"sync_interval": "always"} if can_sync else {}
     conf = nats_conf(passwords, listen=address, ports_file_dir=str(folder.logs), jetstream=store)
     write_private(folder.nats_conf, conf)
     for role, password in passwords.items():
         held = Credentials(f"nats://{role}:{password}@{address}")
         write_private(folder.credentials(role), msgspec.json.encode(held).decode())
     return Part("nats", [str(servers.nats), "-c", str(folder.nats_conf)], {"env": {}})
+
+
+def _room_for(store: Path) -> int:
+    """The server's own limit leaves out what it has stored, which can then be past that limit."""
+    stored = sum(path.stat().st_size for path in store.rglob("*"))
+    return stored + shutil.disk_usage(store).free * 3 // 4
 
 
 def nats_is_listening(folder: Folder, pid: int) -> bool:

@@ -1,5 +1,6 @@
 """KILL leaves the page cache in place, so it says nothing of syncing. These cut the power."""
 
+import os
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -41,6 +42,20 @@ def test_a_job_is_on_the_disk_before_its_id_is_printed(folder):
         with Cluster(mount, LAB, {}) as cluster:
             assert cluster.run("squeue -h -S i -o %i").split() == jobs
             assert "echo script 4" in cluster.run(f"scontrol write batch_script {jobs[4]} -")
+
+
+def test_a_store_that_is_larger_than_the_free_space_goes_on_after_a_restart(folder):
+    disk, mount = folder / "disk", folder / "mount"
+    subprocess.run(["/sbin/mkfs.ext4", "-qm0", disk, "300M"], check=True, capture_output=True)
+    with mounted("-o", "loop", disk, mount):
+        with Cluster(mount, LAB, {}) as cluster:
+            (cluster.workdir / "job.sh").write_text("#!/bin/sh\n" + "#\n" * 1_500_000)
+            for _ in range(20):
+                cluster.submit("-H job.sh")
+        with open(mount / "other", "wb") as other:
+            os.posix_fallocate(other.fileno(), 0, shutil.disk_usage(mount).free - 60_000_000)
+        with Cluster(mount, LAB, {}) as cluster:
+            assert cluster.finish(cluster.submit("-o /dev/null --wrap true")) == "COMPLETED|0:0"
 
 
 def test_a_folder_that_cannot_keep_the_promise_is_refused(folder):
