@@ -6,7 +6,7 @@ CORE := $(wildcard csrc/*.c csrc/*.h)
 SANITIZE := -std=c11 -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-Wall -Wextra -Wconversion -Wshadow -Werror
 
-.PHONY: up down test chaos test-core lint docs wheel bench bench-scale bench-width packages test-packages compiled clean
+.PHONY: up down test chaos test-core lint docs wheel bench bench-scale bench-tenfold bench-width packages test-packages compiled clean
 
 up: compiled ## Start a cluster on this host, and run a first job on it
 	@$(BIN)/shoal up > /dev/null
@@ -46,6 +46,9 @@ bench-scale: compiled ## Time the placement core, the planner, and large cluster
 	$(BIN)/python tests/bench/placement.py
 	$(BIN)/python tests/bench/planning.py
 	PYTHONPATH=tests $(BIN)/python tests/bench/scale.py $(BENCH)
+
+bench-tenfold: compiled ## Run Shoal's side of `bench` at two sizes, with the services' memory, as root
+	PYTHONPATH=tests $(BIN)/python tests/bench/tenfold.py $(BENCH)
 
 bench-width: compiled ## Time every command on a small cluster and a large one, as root
 	PYTHONPATH=tests $(BIN)/python tests/bench/width.py $(BENCH)
