@@ -15,7 +15,7 @@ from _socket import socket
 
 from shoal_agent import parcels, parentage, spawn
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # It does without `typing`, to stay small.
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import NoReturn

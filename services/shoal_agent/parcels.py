@@ -5,7 +5,7 @@ from __future__ import annotations
 from _socket import CMSG_SPACE, SCM_RIGHTS, SOL_SOCKET, socket
 from struct import Struct, pack
 
-TYPE_CHECKING = False  # `typing` would make the forker a fifth larger.
+TYPE_CHECKING = False  # The forker does without `typing`, to stay small.
 if TYPE_CHECKING:
     from collections.abc import Sequence
 

@@ -19,7 +19,7 @@ from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 from shoal_agent import parcels, preludes
 from shoal_agent.preludes import CannotStart, Environment
 
-TYPE_CHECKING = False  # `typing` would make the forker a fifth larger.
+TYPE_CHECKING = False  # The forker does without `typing`, to stay small.
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import NoReturn
