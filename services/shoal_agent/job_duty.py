@@ -170,7 +170,7 @@ class JobDuty(Duty):
         self.note(exit=ending, launched_at=launched_at)
         self.end(Fault.LAUNCH if failure else None, failure)
         if launch.rules.task_epilog and not failure:
-            program = programs.after_script(program, launch.rules.task_epilog)
+            program = programs.after(program, launch.rules.task_epilog)
             with closing(Answerable(self.children, program)) as epilog:
                 self._wait_for(epilog.pid)
 

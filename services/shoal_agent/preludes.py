@@ -1,11 +1,10 @@
-"""Programs that run around a task, as its user: a login shell, task prologs and task epilogs."""
+"""Programs that run before a task, as its user, and shape its environment."""
 
 import _signal  # type: ignore[import-not-found]
 import os
 
 Environment = dict[bytes, bytes]
 
-_PASSED_OVER = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM, _signal.SIGUSR1, _signal.SIGUSR2)
 _LOGIN_PATIENCE_S = 120
 _MARK = b"\0shoal-environment\0"
 
@@ -43,25 +42,6 @@ def apply_task_prolog(program: str, environment: Environment) -> None:
             environment.pop(rest.strip(), None)
         elif verb == b"print":
             os.write(1, rest + b"\n")
-
-
-def stay_for_epilogs(programs: list[str], environment: Environment) -> None:
-    """Returns in a child, to run the task. The parent runs the epilogs and ends as the task did."""
-    _signal.set_wakeup_fd(-1)
-    if not (pid := os.fork()):
-        environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
-        return
-    for number in _PASSED_OVER:
-        _signal.signal(number, lambda *_: None)
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    for program in programs:
-        context = environment | {b"SLURM_SCRIPT_CONTEXT": b"epilog_task"}
-        _capture(program, [program], context, patience_s=0, quiet=False)
-    if status < 0:
-        if -status != _signal.SIGKILL:
-            _signal.signal(-status, _signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    os._exit(status)
 
 
 def _capture(

@@ -15,6 +15,7 @@ from shoal_agent.recipes import Program
 from shoal_agent.spawn import DEFAULT_PATH
 from shoal_agent.wire import Account, Script, Setting
 
+_NOTHING = os.fsencode(os.devnull)
 _CHANNEL_TYPE = int(socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
 _LIMITS = {
     name.removeprefix("RLIMIT_"): (number, *resource.getrlimit(number))
@@ -38,6 +39,7 @@ def of_user(
         cpus=cpus,
         umask=setting.umask,
         workdir=setting.workdir,
+        is_task=True,
         login=_login(setting) if setting.login_environment else None,
         prologs=[program for program in prologs if program],
         limits=_changed_limits(setting.limits),
@@ -60,8 +62,19 @@ def of_script(
     )
 
 
-def after_script(script: Program, epilog: str) -> Program:
-    return replace(script, argv=(os.fsencode(epilog),), append=True, workdir=None)
+def after(task: Program, epilog: str) -> Program:
+    """A task epilog. Of the task's files it has only the one for errors."""
+    return replace(
+        task,
+        argv=(os.fsencode(epilog),),
+        environment=task.environment | {b"SLURM_SCRIPT_CONTEXT": b"epilog_task"},
+        files=task.files and (_NOTHING, _NOTHING, task.files[2] or task.files[1]),
+        append=True,
+        terminal=False,
+        is_task=False,
+        login=None,
+        prologs=(),
+    )
 
 
 def of_hook(kind: str, path: str, variables: dict[bytes, bytes]) -> Program:

@@ -31,11 +31,10 @@ class Program(Struct):
     deaf: bool = False  # To every signal that can be blocked.
     # With a complaint, failures go to a socket that comes as the last descriptor, not to stderr.
     complaint: str = ""
-    # The rest applies only with a working folder.
     workdir: bytes | None = None
+    is_task: bool = False  # Or a batch script. Only those are told their process id.
     login: tuple[Environment, bytes] | None = None  # Its start, and a folder for its PATH.
     prologs: Sequence[str] = ()
-    epilogs: Sequence[str] = ()
     limits: Sequence[tuple[int, tuple[int, int]]] = ()
 
 
@@ -54,8 +53,7 @@ def recipe(program: Program) -> bytes:
         steps.add(fcntl.ioctl, 0, termios.TIOCSCTTY, 0)
     if program.deaf:
         steps.add(spawn.block_signals)
-    if program.workdir is not None:
-        _get_ready(steps, program, program.workdir)
+    _get_ready(steps, program)
     if program.complaint:
         steps.add(spawn.execute, program.argv, program.environment, program.complaint)
     else:
@@ -92,14 +90,15 @@ def _open_files(steps: _Steps, stdin: bytes, stdout: bytes, stderr: bytes, appen
     steps.add(spawn.hand_back_stderr)
 
 
-def _get_ready(steps: _Steps, program: Program, workdir: bytes) -> None:
+def _get_ready(steps: _Steps, program: Program) -> None:
     environment = program.environment
-    steps.add(spawn.settle_in, workdir, environment)
+    if program.workdir is not None:
+        steps.add(spawn.enter_folder, program.workdir)
+    if program.is_task:
+        steps.add(spawn.tell_pid, environment)
     if program.login:
         steps.add(preludes.log_in, *program.login, environment)
     for prolog in program.prologs:
         steps.add(preludes.apply_task_prolog, prolog, environment)
     for limit in program.limits:
         steps.add(resource.setrlimit, *limit)
-    if program.epilogs:
-        steps.add(preludes.stay_for_epilogs, list(program.epilogs), environment)

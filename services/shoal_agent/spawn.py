@@ -94,8 +94,11 @@ def block_signals() -> None:
     pthread_sigmask(SIG_BLOCK, valid_signals())
 
 
-def settle_in(workdir: bytes, environment: Environment) -> None:
+def tell_pid(environment: Environment) -> None:
     environment[b"SLURM_TASK_PID"] = b"%d" % getpid()
+
+
+def enter_folder(workdir: bytes) -> None:
     try:
         chdir(workdir)
     except OSError as error:
@@ -160,11 +163,11 @@ STEPS: tuple[Callable[..., object], ...] = (
     hand_back_stderr,
     ioctl,
     block_signals,
-    settle_in,
+    enter_folder,
+    tell_pid,
     preludes.log_in,
     preludes.apply_task_prolog,
     setrlimit,
-    preludes.stay_for_epilogs,
     execute,
     find_and_execute,
 )

@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from shoal_agent import programs, spool, tracker
 from shoal_agent.cgroups import Cgroup
@@ -22,6 +21,7 @@ from shoal_agent.pipes import READ_BYTES
 from shoal_agent.preludes import CannotStart
 from shoal_agent.relay import Relay
 from shoal_agent.stdio import Stdio
+from shoal_agent.task_epilogs import TaskEpilogs
 from shoal_agent.timekeeper import Timekeeper
 from shoal_agent.wire import Instruction, LaunchStep, Publish, Receive, Steer, Task
 from shoal_config.model import NodeRules
@@ -71,6 +71,7 @@ class StepDuty(Duty):
         self._display: Display | None = None
         self._wireup: Wireup | None = None
         self._ranks: dict[int, int] = {}  # Of the tasks that are running, by process id.
+        self._epilogs = TaskEpilogs(children)
         self._tallies = {task.rank: Tally() for task in launch.tasks}
         self._statuses: dict[int, int] = {}
         self._output = Output(launch.node_index)
@@ -88,7 +89,8 @@ class StepDuty(Duty):
         self._relay.on_input = self._feed
         self._relay.greet()
         self.watch_memory()
-        self.wait_until(lambda: not self._ranks)
+        self.wait_until(lambda: not (self._ranks or self._epilogs.running))
+        self._epilogs.close()
         self.end_if_out_of_memory()
         self.end(None)
         if self._wireup:
@@ -162,17 +164,17 @@ class StepDuty(Duty):
     def _ask_for(self, task: Task, cpus: Sequence[int]) -> None:
         launch, rules = self._launch, self._given.rules
         prologs = rules.task_prolog, launch.spec.task_prolog
-        program = replace(
-            programs.of_user(task.argv, launch.setting, self.cgroup, cpus, prologs),
-            terminal=self._stdio.has_terminal(task),
-            epilogs=[each for each in (launch.spec.task_epilog, rules.task_epilog) if each],
-        )
+        program = programs.of_user(task.argv, launch.setting, self.cgroup, cpus, prologs)
+        program.terminal = self._stdio.has_terminal(task)
         program.environment.update(task.variables)
         if self._display:
             program.environment[b"DISPLAY"] = self._display.name
         if self._wireup:
             program.environment.update(self._wireup.prepare(task.rank))
+        paths = filter(None, (launch.spec.task_epilog, rules.task_epilog))
+        epilogs = [programs.after(program, path) for path in paths]
         with self._stdio.connected(task) as descriptors:
+            self._epilogs.expect(task.rank, epilogs, stderr=descriptors[2])
             self.children.ask_for(program, descriptors)
 
     def _hand_over(self) -> None:
@@ -242,11 +244,15 @@ class StepDuty(Duty):
         pid, status = ended.pid, ended.status
         if pid in self.spared:
             return
+        if pid in self._epilogs.running:
+            self._epilogs.go_on(self._epilogs.running.pop(pid))
+            return
         rank = self._ranks.pop(pid, None)
         self._tallies[self._launch.tasks[0].rank if rank is None else rank].add(ended)
         if rank is None:
             return
         self._stdio.stop_feeding(rank)
+        self._epilogs.go_on(rank)
         self._statuses[rank] = status
         if status or len(self._statuses) == 1:  # The first starts the clock of --wait.
             self._output.exits.append((rank, status))
@@ -265,7 +271,8 @@ class StepDuty(Duty):
     def _trees(self, family: tracker.Family) -> dict[int, list[int]]:
         """Each task's processes. Orphans count as the first task's."""
         trees = {rank: [pid, *tracker.below(family, pid)] for pid, rank in self._ranks.items()}
-        orphans = tracker.below(family, self.children.forker, {*self._ranks, *self.spared})
+        others = {*self._ranks, *self._epilogs.running, *self.spared}
+        orphans = tracker.below(family, self.children.forker, others)
         trees.setdefault(self._launch.tasks[0].rank, []).extend(orphans)
         return trees
 

@@ -111,6 +111,13 @@ def test_site_hooks_run_around_the_script(start, folder):
     assert sorted(order[3:]) == ["epilog_slurmd n01", "epilog_slurmd n02"]
 
 
+def test_a_scripts_task_epilog_runs_in_its_folder_and_keeps_only_its_stderr(start, folder):
+    hook = '#!/bin/sh\necho lost; echo "$SLURM_SCRIPT_CONTEXT $PWD" >&2\n'
+    cluster = start(f"TaskEpilog={executable(folder / 'hook', hook)}\n{LAB}")
+    cluster.finish(cluster.submit("-o out --wrap 'echo script'"))
+    assert cluster.read("out") == f"script\nepilog_task {cluster.workdir}"
+
+
 def test_a_hook_keeps_the_agents_umask_after_a_job_with_another(start, folder):
     hook = executable(folder / "hook", f"#!/bin/sh\numask >> {folder}/masks\n")
     cluster = start(f"Prolog={hook}\nEpilog={hook}\n{LAB}")
