@@ -36,6 +36,7 @@ _FIGURES: dict[str, Callable[[Summary], object]] = {
 
 def simulate(confs: list[Path], swf: Path | None, since: str, as_json: bool, socket: str) -> None:
     configs = list(map(reader.load, confs))
+    configs = list(map(workload.without_accounts, configs)) if swf else configs
     arrivals, policy = (_trace(swf), []) if swf else _history(since, socket)
     gc.disable()  # What a replay makes is either kept to the end or freed at once.
     summaries = []

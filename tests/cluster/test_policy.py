@@ -137,15 +137,16 @@ def test_reported_usage_is_that_of_the_jobs_within_the_period(start):
 
 
 def test_the_clusters_own_history_is_simulated(start):
-    cluster = start(SITE)
+    cluster = start(f"Licenses=cad:1 {SITE}")
     cluster.run("sacctmgr -i add qos one MaxJobsPU=1; sbatch -W -q one -a 1-3 --wrap true")
-    (cluster.workdir / "new.conf").write_text(SITE)
-    assert (
-        json.loads(cluster.run(f"{SHOAL} simulate --conf new.conf --json --dir {cluster.root}"))[
-            "jobs"
-        ]
-        == 3
-    )
+    cluster.run("sbatch -W -L cad -a 1-2 --wrap true")
+
+    def jobs_run_under(conf):
+        (cluster.workdir / "new.conf").write_text(conf)
+        command = f"{SHOAL} simulate --conf new.conf --json --dir {cluster.root}"
+        return json.loads(cluster.run(command))["jobs"]
+
+    assert (jobs_run_under(f"Licenses=cad:2 {SITE}"), jobs_run_under(SITE)) == (5, 3)
 
 
 @needs_root

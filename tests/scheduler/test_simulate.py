@@ -40,6 +40,14 @@ def test_two_configurations_are_compared(simulate):
     assert "█" in report
 
 
+def test_a_trace_needs_no_accounts(simulate, tmp_path):
+    strict = (
+        CONF.replace("YES", "YES AllowAccounts=physics") + "AccountingStorageEnforce=limits,qos"
+    )
+    (tmp_path / "strict.conf").write_text(strict)
+    assert json.loads(simulate("--conf strict.conf --swf trace.swf --json").stdout)["jobs"] == 3
+
+
 def test_a_bad_line_is_named(simulate, tmp_path):
     (tmp_path / "bad.swf").write_text(f"{job(0, 1, 1, 1, 1)}1 2 3\n")
     done = simulate("--conf plain.conf --swf bad.swf")

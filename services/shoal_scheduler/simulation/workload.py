@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator
 from math import ceil
 from typing import NamedTuple
 
-from shoal_config.model import Memory
+from msgspec.structs import replace
+
+from shoal_config.model import Config, Memory
 from shoal_messages.jobs import Resources
 from shoal_syntax.durations import UNLIMITED, parse_limit
-from shoal_syntax.gres import GPU, Gres
+from shoal_syntax.gres import GPU, Gres, parse_gres
 from shoal_syntax.quantities import MAX_COUNT, parse_megabytes
 
-SACCT_FIELDS = "Submit,ElapsedRaw,Timelimit,User,Account,Partition,QOS,AllocTRES"
+SACCT_FIELDS = "Eligible,ElapsedRaw,Timelimit,User,Account,Partition,QOS,AllocTRES,Licenses"
 
 _SUBMIT, _RUN, _GIVEN, _ASKED, _LIMIT, _USER = 1, 3, 4, 7, 8, 11  # SWF's fields, from zero.
 _SWF_FIELDS = 18
@@ -50,10 +52,19 @@ def from_swf(lines: Iterable[str]) -> Iterator[Arrival]:
             )
 
 
+def without_accounts(config: Config) -> Config:
+    """For a trace, whose users are in no account and name no QOS."""
+    partitions = (replace(each, allow_accounts=(), allow_qos=()) for each in config.partitions)
+    return replace(config, enforced=(), partitions=tuple(partitions))
+
+
 def from_sacct(lines: Iterable[str]) -> Iterator[Arrival]:
-    """Lines of SACCT_FIELDS, with times in seconds. Jobs ask for what they were given."""
+    """Lines of SACCT_FIELDS, with times in seconds. Jobs ask for what they were given.
+
+    Each arrives when it became eligible, which stands in for its dependencies and holds.
+    """
     for line in lines:
-        at, ran_s, limit, user, account, partition, qos, tres = line.split("|")
+        at, ran_s, limit, user, account, partition, qos, tres, licences = line.split("|")
         if given := dict(item.split("=") for item in tres.split(",") if item):
             nodes, gpus = int(given["node"]), int(given.get("gres/gpu", 0))
             memory_mb = parse_megabytes(given.get("mem", "0")) // nodes
@@ -63,6 +74,7 @@ def from_sacct(lines: Iterable[str]) -> Iterator[Arrival]:
                 tasks=int(given["cpu"]),
                 memory=Memory(memory_mb) if memory_mb else None,
                 gpus=Gres(GPU, count=gpus) if gpus else None,
+                licenses=parse_gres(licences),
             )
             yield Arrival(
                 int(at), int(ran_s), parse_limit(limit), resources, user, account, partition, qos
