@@ -123,7 +123,7 @@ def of_step(job: Assignment, step: StepAssignment, ranks: list[list[int]], umask
         "CPUS_ON_NODE": share.cpus,
         "CPUS_PER_TASK": asked.cpus_per_task or None,
         "DISTRIBUTION": asked.distribution,
-        "GPUS_ON_NODE": len(share.gpu_indexes) or None,
+        "GPUS_ON_NODE": len(share.gpu_indexes) if job.share.gpu_indexes else None,
         "GTIDS": _listed(ranks[step.node_index]),
         "JOB_GROUP": job.spec.user.group,
         "NNODES": len(ranks),

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from harness.simulation import BOB, Simulation
+from harness.simulation import BOB, SMALL, Simulation
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
 from shoal_messages.jobs import PayloadRef
@@ -68,6 +68,23 @@ def test_steps_that_run_together_go_to_the_least_busy_nodes(site, kind):
     assert layouts == ["n1:1:1", "n2:1:1", "n1:1:1"]
     assert shares(site, srun(site, job, "-n1 -c1", relative=0, **{kind: True})) == "n1:1:1"
     assert shares(site, srun(site, job, "-n2 -c1", **{kind: True})) == "n1:1:1 n2:1:1"
+
+
+def test_steps_that_ask_for_gpus_get_their_jobs_cpus_for_each():
+    site = Simulation(SMALL.replace("CPUs=4", "CPUs=4 Gres=gpu:2"))
+    job = site.sbatch("-N1 -G2 --cpus-per-gpu=2")
+    assert [shares(site, srun(site, job, "-n1 -G1")) for _ in range(2)] == ["n1:1:2"] * 2
+
+
+def test_an_allocation_that_is_given_back_in_its_grace_time_was_preempted():
+    site = Simulation(
+        f"{SMALL.rstrip()} GraceTime=30\nPartitionName=urgent Nodes=ALL PriorityTier=2\n"
+        "PreemptType=preempt/partition_prio PreemptMode=CANCEL"
+    )
+    job = salloc(site, "-N2 -c4")
+    site.sbatch("-p urgent -t 5", BOB)
+    site.ask(r.Relinquish(job, Exit(signal=15)))
+    assert site.job(job).ending.outcome == "PREEMPTED"
 
 
 def test_a_step_that_can_never_fit_is_refused(site):

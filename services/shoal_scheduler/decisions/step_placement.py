@@ -121,7 +121,9 @@ def _with_defaults(run: Run, spec: StepSpec) -> Resources:
     tasks = asked.tasks
     if inherits_counts and (job.tasks or job.tasks_per_gpu) and not (per_node and asked.min_nodes):
         tasks = sum(share.tasks for share in run.shares)
-    inherits_cpus = not (asked.cpus_per_gpu or spec.external_launcher)
+    counts_gpus = asked.wants_gpus and not asked.cpus_per_task
+    cpus_per_gpu = asked.cpus_per_gpu or (job.cpus_per_gpu if counts_gpus else 0)
+    inherits_cpus = not (cpus_per_gpu or spec.external_launcher)
     cpus_per_task = asked.cpus_per_task or (job.cpus_per_task if inherits_cpus else 0)
     overcommit = asked.overcommit or job.overcommit or spec.external_launcher
     room = sum(per_node or run.occupied[name].cpus // (cpus_per_task or 1) for name in named)
@@ -135,10 +137,11 @@ def _with_defaults(run: Run, spec: StepSpec) -> Resources:
         tasks=tasks,
         tasks_per_node=per_node,
         cpus_per_task=cpus_per_task,
+        cpus_per_gpu=cpus_per_gpu,
         gpus_per_task=asked.gpus_per_task or (job.gpus_per_task if _inherits_gpus(spec) else None),
         memory=asked.memory if asked.memory and asked.memory.mb else None,
         exclude=",".join(sorted(excluded)),
-        exclusive=not (spec.exact or cpus_per_task or asked.cpus_per_gpu or overcommit),
+        exclusive=not (spec.exact or cpus_per_task or cpus_per_gpu or overcommit),
         overcommit=overcommit,
         spread=True,
         **_ABOUT_HARDWARE,

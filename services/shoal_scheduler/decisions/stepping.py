@@ -7,6 +7,7 @@ from shoal_messages.jobs import JobState
 from shoal_messages.usage import Exit
 from shoal_scheduler.decisions.admission import is_operator
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.preempting import evict
 from shoal_scheduler.decisions.reports import outcome_of
 from shoal_scheduler.decisions.step_placement import place_step
 from shoal_state import Job, Step
@@ -72,7 +73,11 @@ def relinquish(books: Books, caller: r.Caller, action: r.Relinquish) -> Answer:
         books.emit(e.JobsEnding([job.id], JobState.CANCELLED, cancelled_by=caller.uid), job)
         return Answer()
     faults = {JobState.OUT_OF_MEMORY: r.Fault.MEMORY, JobState.TIMEOUT: r.Fault.TIME_LIMIT}
-    outcome, reason = outcome_of(faults.get(action.outcome or JobState.FAILED), action.exit)
+    fault = faults.get(action.outcome or JobState.FAILED)
+    if job.run.doomed and not fault:
+        evict(books, job)
+        return Answer()
+    outcome, reason = outcome_of(fault, action.exit)
     books.emit(e.ScriptExited(job.id, Exit(action.exit.code, action.exit.signal)), job)
     books.emit(e.JobsEnding([job.id], outcome, reason), job)
     return Answer()

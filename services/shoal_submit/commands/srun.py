@@ -49,7 +49,7 @@ _STREAM_WORDS = {"all": "all", "-": "all", "none": "none", "/dev/null": "none"}
 
 async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) -> int:
     if given.get("mpi") == "list":
-        call.print("MPI plugin types are...", "\tnone", "\tpmix")
+        call.print("MPI plugin types are...", "\tnone", "\tpmi2", "\tpmix")
         return 0
     if not operands:
         raise Failure("srun: fatal: No command given to execute.")
