@@ -35,6 +35,7 @@ class RunFacts(Record, frozen=True):
     by_node: tuple[tuple[int, int], ...] = ()  # The CPUs and megabytes on each of its hosts.
     exit: Exit | None = None
     derived: Exit | None = None  # The worst of the steps' exits, and their usage.
+    node_rss_kb: int = 0  # Of a step, on the node where its tasks had the most.
     detail: str = ""
     files: Files | None = None  # If an update has since changed what the spec would give.
 

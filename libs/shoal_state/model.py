@@ -43,6 +43,7 @@ class Step(Struct, gc=False):
     ended_at: float = 0
     signals: tuple[Signal, ...] = ()
     exit: Exit | None = None
+    node_rss_kb: int = 0  # On the node where its tasks had the most.
     detail: str = ""
 
 

@@ -60,6 +60,8 @@ def _step_exited(state: State, event: e.StepExited, at: float) -> None:
     step.outcome = max(step.outcome, event.outcome, key=_STEP_OUTCOMES.index)
     step.ended_at = max(step.ended_at, event.ended_at, step.started_at)
     step.exit, step.detail = worst((step.exit, event.exit)), step.detail or event.detail
+    if event.exit and event.exit.usage:
+        step.node_rss_kb = max(step.node_rss_kb, event.exit.usage.rss_kb)
     run.derived = worst((run.derived, event.exit))
     run.steps_ended += 1
 

@@ -166,7 +166,9 @@ def step_row(row: JobRow, job: Job, step: Step) -> JobRow:
         exit_code=ending.code if ending else 0,
         exit_signal=ending.signal if ending else 0,
         cancelled_by=step.cancelled_by if step.outcome is JobState.CANCELLED else None,
-        facts=as_json(RunFacts(Sizing(), tasks, exit=ending, detail=step.detail)),
+        facts=as_json(
+            RunFacts(Sizing(), tasks, exit=ending, node_rss_kb=step.node_rss_kb, detail=step.detail)
+        ),
         timing=as_json(
             Timing(job.trace, started=step.started_at, ended=ended_at and step.ended_at)
         ),

@@ -190,6 +190,7 @@ def test_kill_on_bad_exit_ends_every_node(lab):
             "x x x",
         ),
         ("srun -p ialab -w hydra sh -c 'echo [${CUDA_VISIBLE_DEVICES-unset}]'", "[]"),
+        ("salloc -Q -p ialab -G2 srun --gres=none printenv SLURM_GPUS_ON_NODE", "0"),
         ("salloc -Q -p ialab -G2 srun --gres=none sh -c 'echo [$CUDA_VISIBLE_DEVICES]'", "[]"),
         (
             "printf '#!/bin/sh\\necho export X=1; echo done >&2\\n' > h; chmod +x h; "
@@ -274,6 +275,27 @@ def test_usage_is_each_steps_own(lab):
     report = lab.run(f"seff {job}")
     assert "of 1.95 GB" in report
     assert "Next time: --mem=400M --time=00:05:00" in report
+
+
+@pytest.mark.parametrize(
+    ("options", "script"),
+    [("-N2 -n5", "srun {}"), ("-N1 -n4", "for _ in 1 2 3 4; do srun -n1 --exact {} & done; wait")],
+)
+def test_seffs_advice_has_room_for_all_that_was_on_a_node_at_once(lab, options, script):
+    hold = "perl -e 'vec($x, 7e7, 8) = 1; `touch $$.held`; `sleep 0.05` until (() = <*.held>) > 3'"
+    (lab.workdir / "job.sh").write_text(f"#!/bin/sh\n{script.format(hold)}\n")
+    job = lab.submit(f"-W {options} --mem=2G job.sh")
+    assert "Next time: --mem=400M" in lab.run(f"seff {job}")
+
+
+def test_a_task_epilog_changes_neither_its_tasks_signals_nor_its_memory(lab):
+    script = f"trap 'touch go' ALRM; echo $SLURM_JOB_ID > job; {UNTIL_GO}; true"
+    with lab.spawn(f"srun --task-epilog=/bin/true sh -c {shlex.quote(script)}") as srun:
+        job = lab.read("job")
+        lab.run(f"scancel -s ALRM {job}")
+        assert srun.wait() == 0
+    eventually(lambda: not lab.run(f"squeue -h -j {job}"))
+    assert float(lab.run(f"sacct -nP --units=K -o MaxRSS -j {job}.0").rstrip("K")) < 2000
 
 
 def test_a_short_spike_over_several_processes_is_the_peak(lab):

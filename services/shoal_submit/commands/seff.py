@@ -1,11 +1,16 @@
 """seff: how much of what a job asked for it used, and what to ask for next time."""
 
-from math import ceil
+from collections import Counter
+from math import ceil, inf, nextafter
+from operator import itemgetter
+from typing import NamedTuple
+
+import msgspec
 
 from shoal_messages.answers import Error
-from shoal_messages.queries import JobFilter, JobRow, ListSteps
+from shoal_messages.queries import JobFilter, JobRow, ListSteps, RunFacts, Timing
 from shoal_messages.requests import Selection
-from shoal_messages.usage import Usage, total
+from shoal_messages.usage import Usage
 from shoal_submit import filters, stints
 from shoal_submit.call import Call
 from shoal_submit.cluster import Cluster
@@ -19,6 +24,15 @@ from shoal_syntax.text import printable
 
 _HEADROOM = 1.25
 _LEAST_MB, _LEAST_MINUTES = 100, 5
+_decode_timing = msgspec.json.Decoder(Timing).decode
+
+
+class _Step(NamedTuple):
+    started: float
+    ended: float
+    hosts: list[str]
+    usage: Usage
+    node_rss_kb: int
 
 
 async def run(call: Call, cluster: Cluster, _values: Values, operands: list[str]) -> int:
@@ -33,11 +47,10 @@ async def run(call: Call, cluster: Cluster, _values: Values, operands: list[str]
         JobFilter(Selection(refs=refs), history=True), "array_id", "task"
     ):
         if filters.named_part(job, refs):
-            question = ListSteps([(job.id, job.attempt)], ("facts", "nodes"))
-            steps = (
-                [row async for rows in cluster.pages(question) for row in rows] if job.steps else []
-            )
-            lines = _report(job, [(job.facts, 1), *map(tuple, steps)], name, Style.of(call))
+            question = ListSteps([(job.id, job.attempt)], ("facts", "timing", "hosts"))
+            pages = cluster.pages(question)
+            steps = [_step(*row) async for rows in pages for row in rows] if job.steps else []
+            lines = _report(job, steps, name, Style.of(call))
             call.print(*[""] * bool(reports), *map(printable, lines))
             reports += 1
             await call.keep_pace()
@@ -46,8 +59,31 @@ async def run(call: Call, cluster: Cluster, _values: Values, operands: list[str]
     return 0
 
 
-def _report(job: JobRow, parts: list[tuple[str, int]], cluster: str, style: Style) -> list[str]:
-    """`parts` has the facts and the node count of the script and of each step."""
+def _step(facts_text: str, timing_text: str, hosts: list[str]) -> _Step:
+    facts, timing = decode_facts(facts_text), _decode_timing(timing_text)
+    usage = _usage(facts)
+    return _Step(timing.started, timing.ended, hosts, usage, facts.node_rss_kb or usage.rss_kb)
+
+
+def _usage(facts: RunFacts) -> Usage:
+    return (facts.exit and facts.exit.usage) or Usage()
+
+
+def _peaks_kb(steps: list[_Step]) -> tuple[int, int]:
+    """Of the steps that ran at the same time: in all, and at most on one node."""
+    changes = [(step.started, +1, step) for step in steps if step.ended]
+    changes += [(max(step.ended, nextafter(step.started, inf)), -1, step) for *_, step in changes]
+    in_all = peak = node_peak = 0
+    by_node: Counter[str] = Counter()
+    for _, sign, step in sorted(changes, key=itemgetter(0, 1)):
+        peak = max(peak, in_all := in_all + sign * step.usage.rss_kb)
+        for host in step.hosts:
+            by_node[host] += sign * step.node_rss_kb
+            node_peak = max(node_peak, by_node[host])
+    return peak, node_peak
+
+
+def _report(job: JobRow, steps: list[_Step], cluster: str, style: Style) -> list[str]:
     state = texts.STATE_NAMES[job.outcome]
     lines = [
         f"Job ID: {texts.job_label(job.array_id, job.task, job.tasks, 0, style)}",
@@ -62,11 +98,10 @@ def _report(job: JobRow, parts: list[tuple[str, int]], cluster: str, style: Styl
             *lines,
             "Efficiency is known once a job has run and ended. For a running one, see sstat.",
         ]
-    exits = ((decode_facts(facts).exit, nodes) for facts, nodes in parts)
-    usages = [(ending.usage, nodes) for ending, nodes in exits if ending and ending.usage]
-    cpu_s = (total(usage for usage, _ in usages) or Usage()).cpu_s
-    peak_mb = max((usage.rss_kb / 1024 for usage, _ in usages), default=0)
-    node_peak_mb = max((usage.rss_kb / 1024 / nodes for usage, nodes in usages), default=0)
+    script, (steps_kb, on_a_node_kb) = _usage(decode_facts(job.facts)), _peaks_kb(steps)
+    cpu_s = script.cpu_s + sum(step.usage.cpu_s for step in steps)
+    peak_mb = max(script.rss_kb, steps_kb) / 1024
+    node_peak_mb = (script.rss_kb + on_a_node_kb) / 1024  # The script may have held its own then.
     wall_s = style.elapsed(job.started_at, job.stopped_at, job.paused_s)
     spans = (
         each["cpus"] * style.elapsed(each["started_at"], each["stopped_at"], each["paused_s"])
