@@ -232,7 +232,8 @@ static uint32_t find_earliest(const search *s, uint32_t count, uint64_t *start, 
 /* Up to `most` suitable nodes, going round from *cursor. Returns how many. */
 static uint32_t gather(const search *s, place_node_set available, uint32_t *cursor, uint32_t most) {
     const place_pool *pool = s->plan->pool;
-    uint32_t count = 0, from = *cursor < pool->node_count ? *cursor : 0;
+    uint32_t count = 0, from = *cursor < pool->node_count ? *cursor : 0, run = 0;
+    amounts least = {0};
     for (uint32_t step = 0; pool->words && step <= pool->words && count < most; step++) {
         uint32_t word = (from / 64 + step) % pool->words;
         uint64_t onward = UINT64_MAX << from % 64;
@@ -241,8 +242,9 @@ static uint32_t gather(const search *s, place_node_set available, uint32_t *curs
         for (; bits && count < most; bits &= bits - 1) {
             uint32_t node = word * 64 + (uint32_t)__builtin_ctzll(bits);
             __builtin_prefetch(line_of(s->plan, node)->rows);
-            s->plan->prospects[count++] =
-                (prospect){.node = node, .least = fit_least(pool, s->wish->request, node)};
+            if (run != pool->alike_until[node]) least = fit_least(pool, s->wish->request, node);
+            run = pool->alike_until[node];
+            s->plan->prospects[count++] = (prospect){.node = node, .least = least};
             *cursor = node + 1;
         }
     }

@@ -11,5 +11,6 @@ ffi.set_source(
     '#include "internal.h"',
     sources=sorted(str(source) for source in Path("csrc").glob("*.c")),
     include_dirs=["csrc"],
-    extra_compile_args=["-std=c11", "-O2", "-fvisibility=hidden"],
+    extra_compile_args=["-std=c11", "-O2", "-flto", "-fvisibility=hidden"],
+    extra_link_args=["-O2", "-flto"],
 )

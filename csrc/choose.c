@@ -43,6 +43,14 @@ static bool helps(const choice *c, const node_offer *offer) {
     return c->count < c->request->min_nodes;
 }
 
+/* The first from `word` on that holds a node. A plan offers a few nodes out of thousands. */
+static uint32_t next_word(place_node_set set, uint32_t word, uint32_t words) {
+    while (word + 4 <= words && !(set[word] | set[word + 1] | set[word + 2] | set[word + 3]))
+        word += 4;
+    while (word < words && !set[word]) word++;
+    return word;
+}
+
 /* The offer of the first usable node at or after *cursor, which moves past it. */
 static bool next_offer(const choice *c, uint32_t *cursor, node_offer *offer_out) {
     const place_request *request = c->request;
@@ -51,7 +59,7 @@ static bool next_offer(const choice *c, uint32_t *cursor, node_offer *offer_out)
         uint64_t bits = request->allowed[word] & request->featured[word] & c->available[word] &
                         c->load->open[word] & (UINT64_MAX << *cursor % 64);
         if (!bits) {
-            *cursor = (word + 1) * 64;
+            *cursor = 64 * next_word(c->available, word + 1, c->pool->words);
             continue;
         }
         uint32_t node = word * 64 + (uint32_t)__builtin_ctzll(bits);
@@ -235,9 +243,9 @@ uint32_t choose_nodes(const place_load *load, const place_request *request,
     if (!request->min_nodes || request->min_nodes > c.max_nodes) return 0;
     if (request->quota_count > PLACE_MAX_QUOTAS) return 0;
 
-    for (uint32_t word = 0; word < c.pool->words; word++)
-        if (request->required[word])
-            c.need[AXIS_REQUIRED] += __builtin_popcountll(request->required[word]);
+    for (uint32_t word = 0, words = c.pool->words;
+         (word = next_word(request->required, word, words)) < words; word++)
+        c.need[AXIS_REQUIRED] += __builtin_popcountll(request->required[word]);
     for (uint32_t i = 0; i < request->quota_count; i++)
         c.need[AXIS_QUOTAS + i] = request->quotas[i].count;
     return (request->contiguous ? take_neighbours(&c) : take_anywhere(&c)) ? c.count : 0;

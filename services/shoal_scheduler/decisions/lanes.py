@@ -44,7 +44,8 @@ class Lane:
     def __init__(self, kind: Kind, on_verdict: Callable[["Lane"], None]) -> None:
         self.kind, self.on_verdict = kind, on_verdict
         self.jobs: set[int] = set()
-        self.shortest: Counter[int] = Counter()  # Jobs, by the least time they take.
+        self._lengths: dict[int, int] = {}  # How many jobs take at least so many seconds.
+        self._shortest = 0  # Until it is next asked for.
         self.obstacle = ""  # A reason that holds up the whole lane, apart from busy nodes.
         self.passed: Bound | None = None  # The limit, if that is the obstacle.
         self.is_parked = False  # No plan can tell when the obstacle will go.
@@ -52,6 +53,25 @@ class Lane:
         self.full_in = -1  # The epoch in which there was found to be no room.
         self._judged: object = None
         self._laid_out = -1
+
+    @property
+    def shortest(self) -> int:
+        """The least time that any of its jobs takes, or 0 if it has none."""
+        self._shortest = self._shortest or min(self._lengths, default=0)
+        return self._shortest
+
+    def add(self, job: int, seconds: int) -> None:
+        self.jobs.add(job)
+        if seconds not in self._lengths and not 0 < self._shortest < seconds:
+            self._shortest, self.full_in = 0, -1
+        self._lengths[seconds] = self._lengths.get(seconds, 0) + 1
+
+    def remove(self, job: int, seconds: int) -> None:
+        self.jobs.remove(job)
+        self._lengths[seconds] -= 1
+        if not self._lengths[seconds]:
+            del self._lengths[seconds]
+            self._shortest *= seconds != self._shortest
 
     def lay_out(self, books: Books) -> int:
         """Follows the configuration, and returns the work that took. Call it before all else.

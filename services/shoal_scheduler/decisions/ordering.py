@@ -19,12 +19,22 @@ from shoal_messages.policy import Factors, Payer
 from shoal_placement import NodeSet
 from shoal_scheduler.decisions.lanes import Lane
 from shoal_scheduler.decisions.pacing import PER_BATCH
-from shoal_state import priority
+from shoal_state import Job, priority
 
-# Jobs are ranked in batches: small for a group's first, and where many groups are being read.
-_LEAST_BATCH, _MOST_BATCH, _IN_ALL_BATCHES = 3, 64, 8000
+# A group is read in batches: small at first, and where many groups are being read.
+_LEAST_BATCH, _MOST_BATCH, _IN_ALL_BATCHES = 4, 64, 60_000
+# A place in line is one number, which compares much faster than its parts would.
+_BITS = 40
+_TIE_BITS = 4 * _BITS
 
-Key = tuple[float, int, int, int]  # Since when a job has waited, and its array, task and id.
+Key = tuple[float, int]  # Since when a job has waited, and its `tie_break`.
+
+
+def tie_break(job: Job, partition: str) -> int:
+    """Jobs of one priority go by array, task and id, and a job's partitions by name."""
+    option = sum(each.partition < partition for each in job.terms) if len(job.terms) > 1 else 0
+    array = job.array_id or job.id
+    return (((array << _BITS) + job.first_task << _BITS) + job.id << _BITS) + option
 
 
 class Group(Struct, frozen=True, gc=False, cache_hash=True):
@@ -39,6 +49,7 @@ class Entry(Struct, eq=False, gc=False):
 
     key: Key
     job: int
+    first_task: int
     seconds: int
     least_seconds: int  # With --time-min.
     tasks: int  # To be booked.
@@ -60,8 +71,7 @@ class Entry(Struct, eq=False, gc=False):
         return usable
 
 
-# Minus its standing and its priority; its array, task, id and partition; and the entry.
-Ranked = tuple[int, int, int, int, int, str, Entry]
+Ranked = tuple[int, int, Entry]  # Its place in line, and its priority.
 
 
 class Order(NamedTuple):
@@ -78,20 +88,11 @@ class Order(NamedTuple):
         return not (payer and self.weights.fair_share) or payer in self.shares
 
     def rank(self, entry: Entry) -> Ranked:
-        return self.ranked(entry.group, (entry,))[0]
-
-    def ranked(self, group: Group, entries: Iterable[Entry]) -> list[Ranked]:
         config, weights, shares, now = self
+        group, (since, tie) = entry.group, entry.key
         share = shares.get(group.payer, 0) if group.payer else 0
-        last_since, level, points, partition = -1.0, -group.standing, 0, group.partition
-        ranked = []
-        for entry in entries:
-            since, array, task, job = entry.key
-            if since != last_since:
-                last_since = since
-                points = -group.fixed - priority.moving_part(config, weights, share, since, now)
-            ranked.append((level, points, array, task, job, partition, entry))
-        return ranked
+        points = group.fixed + priority.moving_part(config, weights, share, since, now)
+        return tie - ((group.standing << _BITS) + points << _TIE_BITS), points, entry
 
 
 class Lineup:
@@ -123,26 +124,30 @@ class Lineup:
         return self._merged(heads[0] if len(heads) == 1 else merge(*heads), charge)
 
     def _merged(self, heads: Iterable[Ranked], charge: Callable[[int], None]) -> Iterator[Ranked]:
-        begun: list[tuple[Ranked, list[Ranked] | None]] = []  # A heap of next jobs and batches.
+        # A heap of each group's next job, with a batch of those that follow it.
+        begun: list[tuple[int, int, Entry, list[Entry] | None]] = []
         head = next(heads := iter(heads), None)
         while begun or head:
-            if head and not (begun and begun[0][0] < head):
-                heappush(begun, (head, None))
+            if head and not (begun and begun[0][0] < head[0]):
+                heappush(begun, (*head, None))
                 head = next(heads, None)
-            ranked, batch = begun[0]
-            yield ranked
+            place, points, entry, batch = begun[0]
+            yield place, points, entry
             if not batch:
-                size = 0 if batch is None else min(_IN_ALL_BATCHES // len(begun), _MOST_BATCH)
-                batch = self._batch_after(ranked[-1], max(size, _LEAST_BATCH))
+                is_deep = batch is not None or len(begun) > _MOST_BATCH
+                size = min(_IN_ALL_BATCHES // len(begun), _MOST_BATCH) * is_deep
+                batch = self._batch_after(entry, max(size, _LEAST_BATCH))
                 charge(PER_BATCH + len(batch) // 2)
-            if batch:
-                heapreplace(begun, (batch.pop(), batch))
-            else:
+            if not batch:
                 heappop(begun)
+            elif (following := batch.pop()).key[0] == entry.key[0]:  # So is its priority.
+                place += following.key[1] - entry.key[1]
+                heapreplace(begun, (place, points, following, batch))
+            else:
+                heapreplace(begun, (*self.order.rank(following), batch))
 
-    def _batch_after(self, entry: Entry, size: int) -> list[Ranked]:
+    def _batch_after(self, entry: Entry, size: int) -> list[Entry]:
         """The last comes first."""
         if not (entries := self._groups.get(entry.group)):
             return []
-        following = entries.irange_key(entry.key, inclusive=(False, True))
-        return self.order.ranked(entry.group, islice(following, size))[::-1]
+        return list(islice(entries.irange_key(entry.key, inclusive=(False, True)), size))[::-1]

@@ -180,7 +180,7 @@ class Pass:
     def _has_room(self, lane: Lane) -> bool:
         """If nobody were in front."""
         books, bookings = self._books, self.bookings
-        found = lane.shortest and bookings.fits(lane, min(lane.shortest), plan=books.holdings.plan)
+        found = lane.shortest and bookings.fits(lane, lane.shortest, plan=books.holdings.plan)
         if bookings.sees_every_node:
             lane.full_in = -1 if found else books.epoch
         return bool(found)
@@ -195,7 +195,7 @@ class Pass:
                     self._leave(entry)
                     return
                 yield from self._book()
-            start = yield from self._vetted_start(entry, -ranked[1])
+            start = yield from self._vetted_start(entry, ranked[1])
             if not entry.is_queued:
                 break
             if not start:
@@ -218,7 +218,7 @@ class Pass:
             if bookings.cost > self._pause_at:
                 yield from self._pause()
         hopeful[lane] = hopeful.get(lane, 1) - 1
-        if not hopeful[lane] or self._too_long.get(lane, inf) <= min(lane.shortest, default=0):
+        if not hopeful[lane] or self._too_long.get(lane, inf) <= lane.shortest:
             del hopeful[lane]
         if entry.is_queued:
             self._leave(entry)

@@ -12,7 +12,7 @@ from shoal_messages.jobs import JobSpec, Terms
 from shoal_messages.policy import Payer
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.lanes import Kind, Lane, kind_of
-from shoal_scheduler.decisions.ordering import Entry, Group, Key, Lineup, Order, Ranked
+from shoal_scheduler.decisions.ordering import Entry, Group, Key, Lineup, Order, Ranked, tie_break
 from shoal_scheduler.decisions.pacing import PER_HEAD, PER_TREE_STEP, spend
 from shoal_scheduler.decisions.ranking import standing
 from shoal_scheduler.decisions.verdicts import Verdicts
@@ -24,6 +24,7 @@ MAX_PLANNED_TASKS = 1000  # Of one array.
 _PAYERS_PER_S, _GROUPS_PER_S = 100, 1000
 _AGING_S = 60  # How often age alone calls for a new plan.
 _SPARE_LANES, _LANES_SWEPT = 1000, 4
+_KEY = attrgetter("key")
 
 
 class Queue:
@@ -101,8 +102,9 @@ class Queue:
             tasks = min(tasks, state.arrays[job.array_id].throttle or tasks)
         fixed = priority.fixed_part(state, job, terms)
         return Entry(
-            (since, job.array_id or job.id, job.first_task, job.id),
+            (since, tie_break(job, terms.partition)),
             job.id,
+            job.first_task,
             60 * terms.minutes,
             60 * min(job.spec.min_minutes or terms.minutes, terms.minutes),
             tasks,
@@ -114,36 +116,32 @@ class Queue:
         """It keeps the bookings of its `former` entries. Raises Refused as `entry_for` does."""
         entries = self._entries[job.id] = tuple([self.entry_for(job, terms) for terms in options])
         for entry, old in zip(entries, former, strict=False):
-            has_lost_a_task = entry.key[2] != old.key[2]
+            has_lost_a_task = entry.first_task != old.first_task
             entry.bookings = old.bookings[has_lost_a_task:]
         for entry in entries:
             group, lane = entry.group, entry.lane
-            if group not in self._groups:
-                self._groups[group] = SortedKeyList(key=attrgetter("key"))
+            if (members := self._groups.get(group)) is None:
+                members = self._groups[group] = SortedKeyList(key=_KEY)
                 self._groups_in[group.partition] += 1
-            self._groups[group].add(entry)
+            members.add(entry)
             self._note_change(group)
             self.lanes[lane] = None
-            lane.jobs.add(job.id)
-            lane.full_in = lane.full_in if entry.least_seconds in lane.shortest else -1
-            lane.shortest[entry.least_seconds] += 1
+            lane.add(job.id, entry.least_seconds)
         return entries
 
     def remove(self, job_id: int) -> tuple[Entry, ...]:
         entries = self._entries.pop(job_id, ())
         for entry in entries:
             group, lane = entry.group, entry.lane
-            self._groups[group].remove(entry)
-            if not self._groups[group]:
+            if len(members := self._groups[group]) > 1:
+                members.remove(entry)
+            else:
                 del self._groups[group]
                 self._groups_in[group.partition] -= 1
             self._note_change(group)
-            lane.jobs.remove(job_id)
+            lane.remove(job_id, entry.least_seconds)
             if not lane.jobs:
                 del self.lanes[lane]
-            lane.shortest[entry.least_seconds] -= 1
-            if not lane.shortest[entry.least_seconds]:
-                del lane.shortest[entry.least_seconds]
             entry.is_queued = False
         return entries
 

@@ -58,7 +58,7 @@ class Search:
         state = self._books.state
         for holding in self._leaving:
             yield _each(self._soon.release, holding.slices)
-        for _, minus_priority, *_, partition, entry in front:
+        for _, priority, entry in front:
             for _ in range(min(entry.tasks, _TASKS_AT_ONCE)):
                 if not entry.is_queued or (entry.lane, entry.seconds) in self._hopeless:
                     break
@@ -71,7 +71,8 @@ class Search:
                 yield _each(self._soon.claim, slices)
                 self._spoken_for.update(victim.job.id for victim in victims)
                 if victims:
-                    wanted = Start(job, partition, slices, entry.seconds // 60, -minus_priority)
+                    partition, minutes = entry.group.partition, entry.seconds // 60
+                    wanted = Start(job, partition, slices, minutes, priority)
                     yield Room(wanted, entry.lane, victims)
                 if job.tasks and state.arrays[job.array_id].throttle:
                     break
