@@ -83,6 +83,7 @@ class Plan:
         """Drops its bookings. After a look at so many nodes, it books each job on a sample."""
         lib.place_plan_reset(self.handle, exact_work)
         self.outcome.work = 0
+        self._missed: dict[int, int] = {}  # The CPUs of the uses that were kept from it.
 
     def use_only(self, available: NodeSet) -> None:
         if available is not self._usable:  # Comparing large sets takes a while.
@@ -90,23 +91,34 @@ class Plan:
                 self._available = self._pool.words(available)
             self._usable = available
 
-    def hold(self, part: Slice, until: int, sign: int = 1, branches: Sequence["Plan"] = ()) -> None:
-        if (
-            not 0 <= part.node < self._pool.size + self._stocks
-            or len(part.gres) != self._pool.gres_kinds
-        ):
+    def hold(
+        self,
+        part: Slice,
+        until: int,
+        sign: int = 1,
+        seen_by: Sequence["Plan"] = (),
+        kept_from: Sequence["Plan"] = (),
+    ) -> None:
+        """Adds a use from now on, or takes it away. Name every branch that has bookings."""
+        node, gres = part.node, part.gres
+        if not 0 <= node < self._pool.size + self._stocks or len(gres) != self._pool.gres_kinds:
             raise ValueError(f"{part} is not a slice of this plan")
+        for plan in kept_from:
+            if not lib.place_plan_detach(plan.handle, node):
+                raise MemoryError
+            if sign > 0:
+                plan._missed[node] = plan._missed.get(node, 0) + part.cpus
         share = ffi.new("place_share *", part[:-1])
-        for plan in (self, *branches):
-            if not lib.place_plan_hold(plan.handle, share, part.gres, until, sign):
+        for plan in (self, *seen_by):
+            if not lib.place_plan_hold(plan.handle, share, gres, until, sign):
                 raise MemoryError
 
-    def detach(self, part: Slice) -> None:
-        """What the base gives up of this node or stock from now on, this plan does not see."""
-        if not 0 <= part.node < self._pool.size + self._stocks:
-            raise ValueError(f"{part} is not a slice of this plan")
-        if not lib.place_plan_detach(self.handle, part.node):
-            raise MemoryError
+    def has_missed_any(self, slices: Sequence[Slice]) -> bool:
+        """Whether a use of one of their nodes has been kept from it."""
+        return any(part.node in self._missed for part in slices)
+
+    def missed_of(self, stock: int) -> int:
+        return self._missed.get(self._pool.size + stock, 0)
 
     def stock_slice(self, stock: int, count: int) -> Slice:
         return Slice(self._pool.size + stock, 0, count, False, 0, [0] * self._pool.gres_kinds)

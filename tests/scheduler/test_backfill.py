@@ -2,9 +2,11 @@
 
 import random
 import re
+from copy import copy
 from functools import partial
 from itertools import combinations
 from math import inf
+from typing import NamedTuple
 
 import pytest
 
@@ -13,6 +15,7 @@ from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.jobs import JobState
 from shoal_scheduler.decisions.pacing import USUAL, Pace
+from shoal_state import Job
 from shoal_syntax import hostlist
 
 IN_ORDER = """
@@ -44,9 +47,17 @@ def fits(booked, amounts, start, end):
     )
 
 
+def held(now, running):
+    return [(now, job.run.due_at, needs(job)) for job in running]
+
+
 def brute_force(now, running, waiting):
+    return earliest_starts(now, held(now, running), waiting)
+
+
+def earliest_starts(now, booked, waiting):
     """Each waiting job's start, tried at every moment at which anything ends."""
-    booked, starts = [(now, job.run.due_at, needs(job)) for job in running], {}
+    booked, starts = list(booked), {}
     for job in waiting:
         seconds, amounts = 60 * job.spec.minutes, needs(job)
         moments = sorted({now, *(until for _, until, _ in booked)})
@@ -142,47 +153,84 @@ def test_a_start_does_not_draw_a_job_in_front_onto_the_nodes_of_another():
     assert site.plan() == plan
 
 
-def delayed_by(site, started, others):
-    """The jobs in front of one that has just started, which a brute-force plan now starts later."""
-    ahead = [job for job in in_line(site) if place_in_line(job) < place_in_line(started)]
-    before = brute_force(site.now, others, ahead)
-    after = brute_force(site.now, [*others, started], ahead)
-    return [job for job in before if after[job] > before[job]]
-
-
 def disturb(site, rng, shape):
-    """Puts a job anywhere in the line, moves, holds or releases one, or ends one."""
-    waiting = [job.id for job in site.state.jobs.values() if job.state is JobState.PENDING]
-    some, nice = jobs(rng.choice(waiting or [1])), rng.randint(0, 50)
-    if rng.random() < 0.15:
-        return site.hear_of_ends(holders(site)[:1])
-    submission = site.submission(f"{shape(rng)} --nice={nice}")
-    others = r.UpdateJobs(some, {"nice": nice}), r.Hold(some), r.Release(r.Selection())
-    action = rng.choice(others) if rng.random() < 0.4 else submission
+    """Puts a job anywhere in the line, moves, holds, releases or cancels one, or ends one."""
+    waiting = [job for job in site.state.jobs.values() if job.state is JobState.PENDING]
+    if (running := holders(site)) and rng.random() < len(waiting) / 50:
+        if rng.random() < 0.5:
+            return site.hear_of_ends([rng.choice(running)])
+        site.scheduler.begin_turn(now := min(job.run.due_at for job in running))
+        site.now = now
+        return site.hear_of_ends([job for job in running if job.run.due_at == now])
+    action, nice = site.submission(f"{shape(rng)} --nice={rng.randint(0, 50)}"), rng.randint(0, 50)
+    if waiting and rng.random() < 0.4:
+        some = jobs((job := rng.choice(waiting)).id)
+        others = r.UpdateJobs(some, {"nice": nice}), r.Hold(some), r.Cancel(some)
+        action = r.Release(some) if job.hold else rng.choice(others)
     return site.scheduler.decide(site.request(action, ROOT))
 
 
-def starts_amid_events(site, rng, shape, longest_line):
-    """Yields each job that starts, and the other running jobs."""
-    for _ in range(600):
-        is_disturbed = rng.random() < 0.3 or not site.is_busy
+class Moment(NamedTuple):
+    now: float
+    running: list  # As `held` gives them.
+    line: list
+
+    @classmethod
+    def of(cls, site):
+        return cls(site.now, held(site.now, holders(site)), list(map(copy, in_line(site))))
+
+
+class Witnessed(NamedTuple):
+    job: Job
+    is_by_older_pass: bool
+    moment: Moment  # The last at which its pass was current, without the jobs that it has started.
+
+
+def starts_amid_events(site, rng, shape):
+    """Yields each start, just after the turn that has made it."""
+    waiting, found, moments = site.scheduler._waiting, [], {}
+    planner, start_job = waiting.planner, waiting._start
+
+    def witness(start):
+        by = planner._driven
+        moment = moments[by] if by.vet else Moment.of(site)
+        start_job(start)
+        found.append(Witnessed(start.job, bool(by.vet), moment))
+        if by.vet:
+            line = [job for job in moment.line if job.id != start.job.id]
+            moments[by] = Moment(moment.now, moment.running + held(moment.now, [start.job]), line)
+
+    waiting._start = witness
+    for _ in range(300):
+        is_disturbed = rng.random() < 0.5 or not site.is_busy
         if rng.random() < 0.02:
             site.one_turn(partial(site.scheduler.decide, site.request(r.Estimate(site.now))))
-        _, events = site.one_turn(partial(disturb, site, rng, shape) if is_disturbed else bool)
-        for job in (site.job(each.job) for each in events if isinstance(each, e.JobStarted)):
-            yield job, [other for other in holders(site) if other is not job]
-        if len(in_line(site)) > longest_line:
-            return
+        else:
+            site.one_turn(partial(disturb, site, rng, shape) if is_disturbed else bool)
+        if planner._current:
+            moments[planner._current.pass_] = Moment.of(site)
+        yield from found
+        found.clear()
 
 
+def is_due_at_once(job, moment):
+    """Whether a scheduler of infinite speed would have started it."""
+    starts = earliest_starts(moment.now, moment.running, moment.line)
+    return starts[job.id] == moment.now
+
+
+@pytest.mark.parametrize("patience_s", [inf, 0])
 @pytest.mark.parametrize("seed", range(20))
-def test_no_start_delays_a_job_in_front_while_events_overtake_long_passes(seed):
-    site = Simulation(IN_ORDER, Pace(work=20))
-    for job, others in starts_amid_events(site, random.Random(seed), on_named_nodes, 25):
-        assert not delayed_by(site, job, others)
+def test_every_start_amid_events_is_one_that_a_brute_force_planner_makes(seed, patience_s):
+    """It is of the present state, unless the start is an older pass's."""
+    site = Simulation(IN_ORDER, Pace(20, float(patience_s)))
+    for job, is_by_older_pass, moment in starts_amid_events(site, random.Random(seed), on_named_nodes):
+        assert is_due_at_once(job, moment), is_by_older_pass
+        STATS[is_by_older_pass] += 1
     site.turn()
     assert site.now not in brute_force(site.now, holders(site), in_line(site)).values()
 
+import collections, atexit; STATS = collections.Counter(); atexit.register(lambda: print(STATS))
 
 def standing_bookings(site, running, waiting, plan):
     """Those that fit beside the running jobs, and beside the bookings in front of them.
@@ -213,7 +261,9 @@ MODES = {  # With no patience, an overtaken pass always goes on.
 def test_no_start_delays_the_planned_start_of_a_job_in_front(seed, mode):
     nodes, shape, pace = MODES[mode]
     site = Simulation(IN_ORDER.replace("n[1-4]", nodes), pace)
-    for job, others in starts_amid_events(site, random.Random(seed), shape, 25):
+    for job, by, _ in starts_amid_events(site, random.Random(seed), shape):
+        STATS[by] += 1
+        others = [other for other in holders(site) if other is not job]
         ahead = [other for other in in_line(site) if place_in_line(other) < place_in_line(job)]
         kept = partial(standing_bookings, site, waiting=ahead, plan=site.bookings())
         assert kept([*others, job]) == kept(others)

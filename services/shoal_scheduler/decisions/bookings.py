@@ -31,9 +31,11 @@ def as_estimate(start: int, now: float) -> int:
 class Bookings:
     def __init__(self, books: Books, plan: Plan, exact_work: int) -> None:
         self._books, self.plan = books, plan
-        self._available = books.available  # A node that comes up later is for the front first.
+        # The plan is of this moment, however long it takes to make.
+        self._made_at, self._available = int(books.now), books.available
         self.backfills = books.state.config.scheduler_type == "sched/backfill"
-        self.unfenced = ~books.promised  # Without backfill, each job that waits fences more.
+        # Without backfill, each job that waits fences more.
+        self.unfenced = books.available & ~books.promised if books.promised else books.available
         self.cost = 0
         self._not_before: dict[tuple[Lane, int], int] = {}
         self._set_aside: dict[Bound, float] = {}
@@ -44,31 +46,43 @@ class Bookings:
     def charge(self, work: int) -> None:
         self.cost += work
 
-    @property
-    def sees_every_node(self) -> bool:
+    def has_room(self, lane: Lane) -> bool:
+        """For the lane's shortest job, now, if nobody were in front."""
         books = self._books
-        return not books.available & ~(self._available & (self.unfenced | books.promised))
+        if lane.full_in == books.epoch or not lane.jobs:
+            return False
+        if self.fits(lane, lane.shortest, plan=books.holdings.plan):
+            return True
+        if self.unfenced is books.available or books.available & ~books.promised == self.unfenced:
+            lane.full_in = books.epoch
+        return False
 
     def fits(
         self, lane: Lane, seconds: int, within: NodeSet = -1, plan: Plan | None = None
     ) -> bool:
         """Whether such a job could start now. If so, the plan has `found` where."""
         books, now, plan = self._books, int(self._books.now), plan or self.plan
-        seconds = int(min(seconds, max(lane.closes_at - now, 1)))
-        usable, work = books.available & self._available & self.unfenced & within, plan.outcome.work
-
-        def search(wishes: list[Wish], nodes: NodeSet) -> bool:
-            plan.use_only(nodes)
-            return any(plan.now(books.load, wish, now, seconds) for wish in wishes)
-
-        found = search(lane.wishes, usable)
-        if not found and lane.footprints and search(lane.sharing_wishes, usable):
+        until = int(min(now + seconds, max(lane.closes_at, now + 1)))
+        times = range(self._made_at if plan is self.plan else now, until)
+        usable = self.unfenced
+        if usable is not books.available or within != -1:  # Large sets take a while to meet.
+            usable &= books.available & within
+        found = self._search(plan, lane.wishes, usable, times)
+        if not found and lane.footprints and self._search(plan, lane.sharing_wishes, usable, times):
             usable &= lane.affordable(nodes_in(plan.found()))
             for footprint, _ in lane.footprints:
                 # It must not keep a node counted beyond the time that a booking relies on.
                 if plan is self.plan and footprint in self._booked_in:
-                    usable &= footprint.held_until(now + seconds)
-            found = search(lane.sharing_wishes, usable)
+                    usable &= footprint.held_until(until)
+            found = self._search(plan, lane.sharing_wishes, usable, times)
+        return found
+
+    def _search(self, plan: Plan, wishes: list[Wish], nodes: NodeSet, times: range) -> bool:
+        plan.use_only(nodes)
+        found, work = False, plan.outcome.work
+        for wish in wishes:
+            if found := plan.now(self._books.load, wish, times.start, len(times)):
+                break
         self.cost += PER_SEARCH + (plan.outcome.work - work) // NODES_PER_UNIT
         return found
 
@@ -153,7 +167,7 @@ class Bookings:
         """Returns the start of one of the entry's tasks, or 0 if there is none."""
         lane, plan, seconds = entry.lane, self.plan, entry.seconds
         # A plan only fills, so a job cannot start before an identical one that came first.
-        earliest = self._not_before.get((lane, seconds)) or int(self._books.now) + 1
+        earliest = self._not_before.get((lane, seconds)) or self._made_at
         if lane.unplanned or not_before:
             earliest = max(earliest, not_before, self._within_limits_from(lane))
             if earliest == _NEVER:

@@ -29,19 +29,18 @@ def is_harmless(books: Books, current: Pass, older: Pass, entry: Entry, start: S
 def _at_risk(
     books: Books, current: Pass, older: Pass, entry: Entry, start: Start
 ) -> Iterator[bool]:
-    bookings, scratch, nodes = current.bookings, books.holdings.scratch, nodes_in(start.slices)
-    own, meanwhile = (
-        current.order.rank(entry),
-        range(int(books.now), int(books.now) + 60 * start.minutes),
-    )
+    bookings, plan, nodes = current.bookings, older.bookings.plan, nodes_in(start.slices)
+    meanwhile = range(int(books.now), int(books.now) + 60 * start.minutes)
     scarce = _scarce_stocks(older, entry.lane, meanwhile)
+    # It may fit beside a booking, and beside a job that has started since, but not beside both.
+    yield plan.has_missed_any(start.slices) or any(map(plan.missed_of, scarce))
     yield older.rebookings.might_meet(entry.lane, start.slices, scarce, meanwhile.stop)
-    give_up_at = bookings.cost + _MOST_WORK
+    give_up_at, own = bookings.cost + _MOST_WORK, current.order.rank(entry)
     minutes = {bound for bound in entry.lane.unplanned if bound.is_on_minutes}
     for (lane, seconds), entries in older.newcomers.items():
         bookings.cost += PER_ENTRY * len(entries)
         yield bookings.cost > give_up_at
-        unbooked = (each for each in entries if each.is_queued and each.booked_by != current.number)
+        unbooked = (each for each in entries if each.booked_by != current.number)
         first = min(map(current.order.rank, unbooked), default=own)
         if first >= own:
             continue
@@ -53,7 +52,8 @@ def _at_risk(
             yield bookings.might_use(lane, seconds, -1, meanwhile)
         else:
             # The bookings in front of it, in either plan, may keep it off these nodes.
-            scratch.rewind(older.bookings.plan, older.mark_before(first[-1]), start.slices)
+            scratch = books.holdings.scratch
+            scratch.rewind(plan, older.mark_before(first[-1]), start.slices)
             bookings.cost += PER_SHARE * len(start.slices)
             had_room = any(
                 scratch.has_room(wish, nodes, meanwhile, seconds) for wish in lane.wishes
@@ -63,11 +63,9 @@ def _at_risk(
 
 def _scarce_stocks(older: Pass, lane: Lane, times: range) -> set[int]:
     """Those of the lane's that would not go round its job, the plan's and all that it lacks."""
+    plan, rebooked = older.bookings.plan, older.rebookings.wanted
     left = {
-        stock: total
-        - wanted
-        - older.bookings.plan.peak(stock, times)
-        - older.rebookings.wanted[stock]
+        stock: total - wanted - plan.peak(stock, times) - plan.missed_of(stock) - rebooked[stock]
         for stock, wanted, total in lane.booked_stocks
     }
     for (other, _), entries in older.newcomers.items() if left else ():

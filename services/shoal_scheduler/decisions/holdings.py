@@ -12,7 +12,7 @@ from shoal_messages.policy import TRES_NAMES, Tres
 from shoal_placement import Load, Plan, Slice, Stock
 from shoal_scheduler.decisions.footprints import Footprint
 from shoal_scheduler.decisions.inventory import Inventory
-from shoal_scheduler.decisions.pacing import NODES_FREED_PER_UNIT
+from shoal_scheduler.decisions.pacing import MOST_PASSES, NODES_FREED_PER_UNIT
 from shoal_scheduler.decisions.quotas import ROUNDING, Bound, Cohort, Counted, Quotas
 from shoal_state import Job, Run, State
 
@@ -62,8 +62,10 @@ class Holdings:
         self._quotas.footprints.clear()
         self.load = Load(inventory.pool)
         self.plan = Plan(inventory.pool, len(totals) + MAX_PLANNED_LIMITS)
-        self.branches = self.plan.branch(), self.plan.branch()  # For passes to book in.
-        self.in_use: list[Plan] = []  # By a pass that is under way.
+        self.branches = [self.plan.branch() for _ in range(MOST_PASSES)]  # For passes to book in.
+        # Those of the passes under way: that see the starts being made, and that see no change.
+        self.informed: list[Plan] = []
+        self.frozen: list[Plan] = []
         self.scratch = self.plan.branch()  # For a question that is answered within a turn.
         self.uncounted = set(self._held)
 
@@ -126,15 +128,18 @@ class Holdings:
             self.load.claim(part)
             for footprint in footprints:
                 self._enter(footprint, part.node, job.id, until)
-            self.plan.hold(part, until, branches=self.in_use)
+            self._hold(part, until)
         for part in stocks:
-            self.plan.hold(part, until, branches=self.in_use)
+            self._hold(part, until)
+
+    def _hold(self, part: Slice, until: int, sign: int = 1) -> None:
+        self.plan.hold(part, until, sign, self.informed, self.frozen)
 
     def _enter(self, footprint: Footprint, node: int, job: int, until: int) -> None:
         one, before = self.plan.stock_slice(footprint.stock, 1), footprint.due(node)
         footprint.enter(node, job, until)
-        self.plan.hold(one, footprint.due(node), branches=self.in_use)
-        self.plan.hold(one, before, -1, branches=self.in_use)
+        self._hold(one, footprint.due(node))
+        self._hold(one, before, -1)
 
     def _leave(self, footprint: Footprint, node: int, job: int) -> None:
         self._give_up(one := self.plan.stock_slice(footprint.stock, 1), footprint.due(node))
@@ -167,9 +172,7 @@ class Holdings:
 
     def _give_up(self, part: Slice, until: int) -> None:
         """A pass that is under way must not hand it out: the jobs that it has passed come first."""
-        for branch in self.in_use:
-            branch.detach(part)
-        self.plan.hold(part, until, -1)
+        self.plan.hold(part, until, -1, (), self.informed + self.frozen)
 
     def reschedule(self, job_id: int) -> None:
         """After a change to when it will end, or to what it counts against."""

@@ -14,6 +14,8 @@ PER_TREE_STEP, PER_HEAD = 3, 8  # In ranking.
 NODES_PER_UNIT, NODES_JUDGED_PER_UNIT = 14, 40  # Over time, and at one moment.
 JOBS_LISTED_PER_UNIT, NODES_FREED_PER_UNIT = 20, 4
 
+MOST_PASSES = 3  # Under way at once.
+
 
 class Pace(NamedTuple):
     work: int = 2500  # For each of the few things that a turn may do.

@@ -2,11 +2,14 @@
 
 A job starts only where it gets in the way of no booking. Booking is put off until some job behind
 could use what is free, and the pass ends when none is left that could.
+
+A pass that events have overtaken goes on as if they had not happened: it books the jobs that have
+left the queue since, and passes over those that have joined it.
 """
 
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from heapq import heappop, heappush
 from itertools import chain
@@ -60,8 +63,8 @@ class Pass:
         self.bookings = Bookings(books, plan, pace.exact_work)
         self.to_the_end, self.order, self.began_at = to_the_end, queue.order, books.now
         self.books_eagerly = to_the_end
-        # Whether a start may go ahead, or None to ask again in the next turn.
-        self.vet: Callable[[Entry, Start], bool | None] = lambda _entry, _start: True
+        self.vet: Callable[[Pass, Entry, Start], bool] | None = None  # Whether a start may go ahead.
+        self.has_passed_over = False  # Some job that it has come to is left waiting.
         self.estimates: dict[int, Estimate] = {}
         self.first_start = inf
         self.is_overbooked = False  # A job has started in one partition that it booked in another.
@@ -72,14 +75,15 @@ class Pass:
         self._reached: Ranked | None = None
         self._latecomers: list[Ranked] = []  # A heap.
         self._taken_aside: set[Entry] = set()  # The queue's own stream may bring these again.
+        self._departed: set[Entry] = set()  # They have left the queue, but not by this pass.
         self._unbooked: deque[Entry] = deque()
         self._booked: set[int] = set()
         self._marks: list[tuple[Entry, int]] = []  # The plan's, once that job had been booked.
-        # The jobs that have joined the queue since it began, by lane and least length.
-        self.newcomers: dict[tuple[Lane, int], list[Entry]] = defaultdict(list)
+        # The waiting jobs that have joined the queue since it began, by lane and least length.
+        self.newcomers: dict[tuple[Lane, int], set[Entry]] = defaultdict(set)
         self.rebookings = Rebookings()
-        self.overrides: Rebookings | None = None  # Those of an older pass that goes on beside it.
-        self._work = self._pause_at = pace.work
+        self.overrides: list[Rebookings] = []  # Those of the older passes that go on beside it.
+        self.work = self._pause_at = pace.work  # In each turn.
         self._extension = pace.work  # A turn that starts jobs goes on, to share out its append.
 
     def admit(self, entry: Entry) -> bool:
@@ -97,8 +101,24 @@ class Pass:
         self._seen.discard(entry.lane)
         return True
 
+    def note_departure(self, entry: Entry, *, is_own: bool) -> None:
+        """`is_own` is for a job that this pass has started."""
+        if alike := self.newcomers.get(kind := (entry.lane, entry.least_seconds)):
+            alike.discard(entry)
+            if not alike:
+                del self.newcomers[kind]
+        if is_own:
+            return
+        self._departed.add(entry)
+        if self._reached and entry not in self._taken_aside:
+            ranked = self.order.rank(entry)
+            if ranked > self._reached and entry.group.partition in self._partitions:
+                heappush(self._latecomers, ranked)
+                self._taken_aside.add(entry)
+
     def note_newcomer(self, entry: Entry) -> None:
-        self.newcomers[entry.lane, entry.least_seconds].append(entry)
+        self._taken_aside.add(entry)
+        self.newcomers[entry.lane, entry.least_seconds].add(entry)
         if entry.bookings:
             self.rebookings.note(entry)
 
@@ -112,25 +132,34 @@ class Pass:
 
     def _pause(self) -> Iterator[None]:
         yield None
-        self._pause_at, self._extension = self.bookings.cost + self._work, self._work
+        self._pause_at, self._extension = self.bookings.cost + self.work, self.work
         self._survey()
 
     def _survey(self) -> None:
-        """Gives half of a turn's work to finding the lanes with room. The front has the rest."""
-        while self._unseen and self.bookings.cost < self._pause_at - self._work / 2:
-            self.bookings.cost += PER_ENTRY
-            if (lane := self._unseen.pop()) not in self._seen:
-                self._look_at(lane)
+        """Gives half of a turn's work to finding the lanes with room. The front has the rest.
 
-    def _look_at(self, lane: Lane) -> None:
+        While every job starts, it is enough to know of one.
+        """
+        bookings, until = self.bookings, self._pause_at - self.work / 2
+        while self._unseen and bookings.cost < until and (self.has_passed_over or not self._hopeful):
+            bookings.cost += PER_ENTRY
+            lane = self._unseen.pop()
+            if lane not in self._seen and self._look_at(lane) and not bookings.has_room(lane):
+                del self._hopeful[lane]
+
+    def _look_at(self, lane: Lane) -> bool:
+        """Whether it is hopeful, as far as can be told without a search."""
         self._seen.add(lane)
-        if lane.jobs:
-            self.bookings.cost += lane.judge(self._books)
-        if lane.full_in != self._books.epoch and not lane.obstacle and self._has_room(lane):
+        if not lane.jobs:
+            return False
+        self.bookings.cost += lane.judge(self._books)
+        if is_hopeful := lane.full_in != self._books.epoch and not lane.obstacle:
             self._hopeful[lane] = len(lane.jobs)
+        return is_hopeful
 
     def run(self) -> Steps:
         bookings, hopeful, unseen = self.bookings, self._hopeful, self._unseen
+        self._pause_at = self._extension = self.work
         self._survey()
         if not (hopeful or unseen or self.to_the_end):
             return
@@ -138,13 +167,12 @@ class Pass:
         for ranked in self._in_order():
             self._reached, entry = ranked, ranked[-1]
             bookings.cost += PER_ENTRY
-            if entry.is_queued:
-                if entry.lane not in self._seen:
-                    self._look_at(entry.lane)
-                if entry.lane in hopeful:
-                    yield from self._try(ranked)
-                else:
-                    self._leave(entry)
+            if entry.lane not in self._seen:
+                self._look_at(entry.lane)
+            if entry.lane in hopeful and entry.is_queued:
+                yield from self._try(ranked)
+            else:
+                self._leave(entry)
             if not (hopeful or unseen or self.to_the_end):
                 return
             if self.books_eagerly and len(self._unbooked) >= _BOOKED_AT_ONCE:
@@ -177,28 +205,19 @@ class Pass:
             found |= {name for name in waiting if nodes_in[name] & reach}
         return [name for name in waiting if name in found]
 
-    def _has_room(self, lane: Lane) -> bool:
-        """If nobody were in front."""
-        books, bookings = self._books, self.bookings
-        found = lane.shortest and bookings.fits(lane, lane.shortest, plan=books.holdings.plan)
-        if bookings.sees_every_node:
-            lane.full_in = -1 if found else books.epoch
-        return bool(found)
-
     def _try(self, ranked: Ranked) -> Steps:
-        books, bookings, hopeful = self._books, self.bookings, self._hopeful
+        bookings, hopeful = self.bookings, self._hopeful
         entry, lane = ranked[-1], ranked[-1].lane
         while entry.least_seconds < self._too_long.get(lane, inf):
             if self._unbooked and bookings.backfills:
-                if lane.full_in == books.epoch or not self._has_room(lane):
-                    hopeful.pop(lane)
-                    self._leave(entry)
-                    return
+                if not bookings.has_room(lane):
+                    hopeful.pop(lane, None)
+                    break
                 yield from self._book()
-            start = yield from self._vetted_start(entry, ranked[1])
             if not entry.is_queued:
                 break
-            if not start:
+            start = self._start(entry, ranked[1])
+            if not start or (self.vet and not self.vet(self, entry, start)):
                 self._too_long[lane] = entry.least_seconds
                 break
             self.is_overbooked |= entry.job in self._booked
@@ -206,29 +225,28 @@ class Pass:
             bookings.cost += PER_START + PER_SHARE * len(start.slices)
             self._pause_at, self._extension = self._pause_at + self._extension, 0
             yield start
-            # What is left of an array has new entries.
-            rest = self._queue.entries_of(entry.job)
-            self._taken_aside.update(rest)
-            for other in map(self.order.rank, rest):
-                if other[-1].lane is not lane and other > ranked:
-                    heappush(self._latecomers, other)
-            if not (again := next((each for each in rest if each.lane is lane), None)):
+            if not (again := self._take_in_rest(ranked)):
                 break
-            entry, ranked = again, self.order.rank(again)
+            entry, ranked = again[-1], again
             if bookings.cost > self._pause_at:
                 yield from self._pause()
-        hopeful[lane] = hopeful.get(lane, 1) - 1
-        if not hopeful[lane] or self._too_long.get(lane, inf) <= lane.shortest:
-            del hopeful[lane]
-        if entry.is_queued:
-            self._leave(entry)
+        if hopeful.get(lane, 0) > 1 and self._too_long.get(lane, inf) > lane.shortest:
+            hopeful[lane] -= 1
+        else:
+            hopeful.pop(lane, None)
+        self._leave(entry)
 
-    def _vetted_start(self, entry: Entry, priority: int) -> Generator[None, None, Start | None]:
-        while entry.is_queued and (start := self._start(entry, priority)):
-            if (verdict := self.vet(entry, start)) is not None:
-                return start if verdict else None
-            yield from self._pause()
-        return None
+    def _take_in_rest(self, started: Ranked) -> Ranked | None:
+        """What is left of an array has new entries. Returns the one that takes this one's place."""
+        again = None
+        for entry in self._queue.entries_of(started[-1].job):
+            self._taken_aside.add(entry)
+            ranked = self.order.rank(entry)
+            if entry.lane is started[-1].lane:
+                again = ranked
+            elif ranked > started:
+                heappush(self._latecomers, ranked)
+        return again
 
     def _start(self, entry: Entry, priority: int) -> Start | None:
         books, lane = self._books, entry.lane
@@ -241,8 +259,13 @@ class Pass:
         return Start(job, partition, slices, lane.within_reservation(minutes, books.now), priority)
 
     def _leave(self, entry: Entry) -> None:
-        """It stays in the queue, and those behind must keep out of its way."""
+        """Unless this pass has started it, those behind must keep out of its way."""
         lane, bookings = entry.lane, self.bookings
+        if not (entry.is_queued or entry in self._departed):
+            return
+        if not self.has_passed_over:
+            self.has_passed_over = True
+            self._survey()
         if lane.is_parked:
             return
         if bookings.backfills or self.to_the_end:
@@ -257,20 +280,21 @@ class Pass:
         while unbooked:
             entry = unbooked.popleft()
             made: tuple[bytes, ...] = ()
-            tasks = entry.tasks if entry.is_queued and entry.job not in self._booked else 0
+            waits = (entry.is_queued or entry in self._departed) and entry.job not in self._booked
+            tasks = entry.tasks if waits else 0
             while len(made) < tasks and bookings.book(entry, len(made)):
                 made += (bookings.plan.booking(),)
                 if bookings.cost > self._pause_at:
                     yield from self._pause()
             if entry.booked_by < self.number:
                 former, entry.bookings, entry.booked_by = entry.bookings, made, self.number
-                if self.overrides and made != former:
-                    self.overrides.note(entry)
+                for rebookings in self.overrides if made != former else ():
+                    rebookings.note(entry)
             elif self.number and made != entry.bookings:  # A later pass knows better.
                 self.rebookings.note(entry)
             if made:
                 self._booked.add(entry.job)
-                if self.to_the_end and entry.bookings:
+                if self.to_the_end and entry.is_queued and entry.bookings:
                     self._estimate(entry.job, entry.bookings[0])
             if not len(unbooked) % _BOOKED_AT_ONCE:
                 self._marks.append((entry, bookings.plan.mark()))
@@ -290,6 +314,7 @@ class Pass:
 
         Returns False if that was more work than the pass may do without a pause.
         """
+        self._unseen.clear()
         for *_, entry in ahead:
             self.bookings.cost += PER_ENTRY + entry.lane.judge(self._books)
             self._leave(entry)

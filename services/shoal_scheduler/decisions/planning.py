@@ -2,12 +2,15 @@
 
 A long pass is spread over turns. When an event overtakes it, a new one begins, so the *current*
 pass always judges by the present state. Events that never let up would keep every pass from the
-back of the queue. So an overtaken pass then goes on as the *older* one. It may start a job
-that is clear of its own bookings, and of all that later passes have made.
+back of the queue. So an overtaken pass then goes on as an *older* one, on the state that it knew.
+It may start a job that is clear of its own bookings, and of all that later passes have made.
+
+One older pass runs to its end, which may take seconds. A second is replaced every so often, so
+that what has come free meanwhile is offered to the jobs near the front.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from heapq import merge
 from itertools import count, islice, takewhile
 from math import inf
@@ -17,12 +20,13 @@ from shoal_scheduler.decisions.bookings import Bookings
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.confirming import is_harmless
 from shoal_scheduler.decisions.ordering import Entry, Ranked
-from shoal_scheduler.decisions.pacing import Pace
+from shoal_scheduler.decisions.pacing import MOST_PASSES, Pace
 from shoal_scheduler.decisions.passes import Estimate, Pass, Start, Steps
 from shoal_scheduler.decisions.queueing import Queue
 
 _FRONT = 32  # So many jobs of a partition are looked at for who is first in line.
 _SKIPPED_FOR_FRONT = 1000
+_SECOND_PASS_TURNS = 40  # The second older pass makes way once it has done so many turns' work.
 _TRIAL = Pace(work=3000)  # More would hold up other requests.
 
 
@@ -40,9 +44,10 @@ class Planner:
         self.version = 0  # Changes whenever the front of the queue may have.
         self._numbers = count(1)
         self._current: _Underway | None = None
-        self._older: _Underway | None = None
-        self._behind_since = inf  # No pass that has begun since then has stayed current to its end.
-        self._waited_since = inf  # Since when the older pass has had no start confirmed.
+        self._older: list[_Underway] = []  # The oldest first.
+        self._passes: list[Pass] = []  # Of both kinds.
+        self._driven: Pass | None = None  # The one that is having its turn.
+        self._behind_since = inf  # No pass that has begun since then has kept up with events.
         self.estimates: dict[int, Estimate] = {}
         self.first_start = inf  # Of the estimates.
         self._wants_estimates = False
@@ -55,21 +60,24 @@ class Planner:
 
     @property
     def has_work(self) -> bool:
-        return self._has_changed or self._wants_estimates or bool(self._current or self._older)
+        return self._has_changed or self._wants_estimates or bool(self._passes)
 
-    def left(self) -> None:
-        """Call when a job has left the queue, other than by starting."""
-        self._stale = True
+    def left(self, entries: Sequence[Entry], *, is_news: bool) -> None:
+        """A start is no news to the pass that has made it, nor is what is left of its array."""
+        self._stale |= is_news
+        for each in self._passes:
+            for entry in entries:
+                each.note_departure(entry, is_own=not is_news and each is self._driven)
 
     def joined(self, entries: Iterable[Entry], *, is_news: bool) -> None:
-        """What is left of an array is no news to the pass that has started one of its tasks."""
         self.version += 1
         for entry in entries:
-            current = None if self._has_changed else self._current
-            if is_news and not (current and current.pass_.admit(entry)):
-                self._stale = True
+            if is_news and not self._stale:
+                current = None if self._has_changed else self._current
+                self._stale = not (current and current.pass_.admit(entry))
             for each in self._passes:
-                each.note_newcomer(entry)
+                if is_news or each is not self._driven:
+                    each.note_newcomer(entry)
 
     def follow_priorities(self) -> None:
         self._stale |= self.queue.follow_priorities(self._pace.work)
@@ -77,8 +85,7 @@ class Planner:
     def abandon(self) -> None:
         """No pass that is under way can be trusted, even with confirmation."""
         self._wants_estimates |= self._estimating is not None
-        self._current = self._older = None
-        self._note_plans()
+        self._keep([], None)
         self._stale = True
 
     @property
@@ -98,56 +105,78 @@ class Planner:
         """One turn's share."""
         if self._has_changed or (self._wants_estimates and not self._estimating):
             self._begin()
-        if self._current and self._drive(self._current, start):
-            self._current, self._behind_since = None, inf
-            if not self._estimating:
-                self._older = None
-        if self._older and self._drive(self._older, start):
-            self._older = None
-        self._note_plans()
+        for each in self._passes:
+            each.work = min(self._pace.work, 2 * self._pace.work // len(self._passes))
+        if current := self._current:
+            is_over, has_started = self._drive(current, start)
+            if is_over or (has_started and not current.pass_.has_passed_over):
+                self._behind_since = inf
+                for_estimates = [each for each in self._older if each.pass_.to_the_end]
+                self._keep(for_estimates, None if is_over else current)
+            if current.pass_.to_the_end:
+                return
+        for at in reversed(range(len(self._older))):
+            before, (underway, *after) = self._older[:at], self._older[at:]
+            is_over, has_started = self._drive(underway, start)
+            kept = before if is_over else [*before, underway]
+            if has_started:  # It is in no later pass's state, so those cannot go on.
+                self._stale = True
+                self._keep(kept, None)
+                return
+            self._keep([*kept, *after], self._current)
 
-    def _note_plans(self) -> None:
-        self._books.holdings.in_use = [each.bookings.plan for each in self._passes]
+    def _keep(self, older: list[_Underway], current: _Underway | None) -> None:
+        self._older, self._current = older, current
+        self._passes = [each.pass_ for each in (*older, current) if each]
+        self._inform()
 
-    @property
-    def _passes(self) -> list[Pass]:
-        return [each.pass_ for each in (self._current, self._older) if each]
+    def _inform(self, passes: Collection[Pass] = ()) -> None:
+        """These alone will see what is started."""
+        holdings = self._books.holdings
+        holdings.informed = [each.bookings.plan for each in passes]
+        holdings.frozen = [each.bookings.plan for each in self._passes if each not in passes]
 
     @property
     def _is_behind(self) -> bool:
         return self._books.now - self._behind_since >= self._pace.patience_s
 
+    def _going_on(self) -> list[_Underway]:
+        """The older passes, once the current one has been overtaken."""
+        older, overtaken = self._older, self._current
+        if overtaken and overtaken.pass_.to_the_end:  # It goes on whatever happens.
+            return [overtaken]
+        if not (overtaken and self._is_behind):
+            return older
+        if len(older) < MOST_PASSES - 1:
+            return [*older, overtaken]
+        is_spent = older[-1].pass_.bookings.cost > _SECOND_PASS_TURNS * self._pace.work
+        return [*older[:-1], overtaken] if is_spent else older
+
     def _begin(self) -> None:
-        books, overtaken = self._books, self._current
-        # A pass for estimates goes on whatever happens, and displaces any other.
-        if overtaken and (overtaken.pass_.to_the_end or (self._is_behind and not self._older)):
-            self._older, self._waited_since = overtaken, inf
-            overtaken.pass_.vet = self._confirm
+        books, older = self._books, self._going_on()
         self._stale, self._epoch = False, books.epoch
         self.version += 1
         self._behind_since = min(self._behind_since, books.now)
-        in_use = self._older.pass_.bookings.plan if self._older else None
-        plan = next(each for each in books.holdings.branches if each is not in_use)
+        in_use = [each.pass_.bookings.plan for each in older]
+        plan = next(each for each in books.holdings.branches if each not in in_use)
         self._estimated_last = self._wants_estimates and not self._estimating
         self._wants_estimates &= not self._estimated_last
-        fresh = Pass(
-            books,
-            self.queue,
-            plan,
-            self._pace,
-            next(self._numbers),
-            to_the_end=self._estimated_last,
-        )
-        if self._older:
+        number = next(self._numbers)
+        fresh = Pass(books, self.queue, plan, self._pace, number, to_the_end=self._estimated_last)
+        for each, _ in older:
+            each.vet, each.books_eagerly = self._confirm, each.to_the_end
             fresh.books_eagerly = True  # To have bookings to confirm by.
-            fresh.overrides = self._older.pass_.rebookings
-        self._current = _Underway(fresh, fresh.run())
-        self._note_plans()
+            fresh.overrides.append(each.rebookings)
+        self._keep(older, _Underway(fresh, fresh.run()))
 
-    def _drive(self, underway: _Underway, start: Callable[[Start], None]) -> bool:
-        """Whether it has come to its end."""
+    def _drive(self, underway: _Underway, start: Callable[[Start], None]) -> tuple[bool, bool]:
+        """Whether it has come to its end, and whether it has started a job."""
+        driven, steps = underway
         is_over = has_started = False
-        for step in underway.steps:
+        self._driven = driven
+        # The current pass confirms each start of an older one beside those before it.
+        self._inform({driven, self._current.pass_ if self._current else driven})
+        for step in steps:
             if not step:
                 break
             self._books.begin()
@@ -157,26 +186,22 @@ class Planner:
                 break
         else:
             is_over = True
-        self._stale |= has_started and underway is self._older
-        self._stale |= is_over and underway.pass_.is_overbooked
-        if is_over and (done := underway.pass_).to_the_end:
-            self.estimates, self.first_start = done.estimates, done.first_start
-            self._estimated_at = done.began_at
-        return is_over
+        self._driven = None
+        self._inform()
+        self._stale |= is_over and driven.is_overbooked
+        if is_over and driven.to_the_end:
+            self.estimates, self.first_start = driven.estimates, driven.first_start
+            self._estimated_at = driven.began_at
+        return is_over, has_started
 
-    def _confirm(self, entry: Entry, start: Start) -> bool | None:
-        """For a start that the older pass has found to be clear of every booking that it has."""
-        if not (self._current and self._older and self._is_behind):
+    def _confirm(self, older: Pass, entry: Entry, start: Start) -> bool:
+        """For a start that an older pass has found to be clear of every booking that it has."""
+        if not (self._current and self._is_behind) or self._has_changed:
             return False
-        if not self._has_changed:
-            current, older = self._current.pass_, self._older.pass_
-            if is_harmless(self._books, current, older, entry, start):
-                current.bookings.note_start(entry.lane, start.minutes)
-                self._waited_since = inf
-                return True
-        # The further the current pass gets, the more it can rule out.
-        self._waited_since = min(self._waited_since, self._books.now)
-        return None if self._books.now - self._waited_since < self._pace.patience_s else False
+        current = self._current.pass_
+        if is_confirmed := is_harmless(self._books, current, older, entry, start):
+            current.bookings.note_start(entry.lane, start.minutes)
+        return is_confirmed
 
     def front(self) -> Iterator[Ranked]:
         """The first few of each partition's jobs that wait for nothing but nodes, in order."""

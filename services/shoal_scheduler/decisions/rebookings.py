@@ -18,6 +18,8 @@ class Rebookings:
         self.wanted: Counter[int] = Counter()  # Of each stock, by all of them.
 
     def note(self, entry: Entry) -> None:
+        if not entry.is_queued:
+            return
         self._unplanned.update(bound for bound in entry.lane.unplanned if bound.is_on_minutes)
         for booking in entry.bookings:
             start = booked_start(booking)

@@ -196,8 +196,8 @@ class Waiting:
 
     def _review(self, job: Job) -> None:
         planner, is_news = self.planner, job.id not in self._foreseen
-        if (former := planner.queue.remove(job.id)) and is_news:
-            planner.left()
+        if former := planner.queue.remove(job.id):
+            planner.left(former, is_news=is_news)
         self._reasons.outside.pop(job.id, None)
         self._throttles.withdraw(job)
         if (latest := self._state.jobs.get(job.id, job)) is not job:
