@@ -7,7 +7,7 @@
 
 #define NEVER UINT64_MAX
 
-enum { LEAST_SAMPLE = 8 };
+enum { LEAST_SAMPLE = 8, WORDS_IN_CACHE_LINE = 8 };
 
 typedef struct {
     place_plan *plan;
@@ -229,6 +229,13 @@ static uint32_t find_earliest(const search *s, uint32_t count, uint64_t *start, 
     return 0;
 }
 
+/* A sample's lines are long and cold, and waiting for each row in turn would take most time. */
+static void prefetch(const place_plan *plan, uint32_t node) {
+    const timeline *line = line_of(plan, node);
+    for (size_t at = 0; at < (size_t)line->count * plan->stride; at += WORDS_IN_CACHE_LINE)
+        __builtin_prefetch(&line->rows[at]);
+}
+
 /* Up to `most` suitable nodes, going round from *cursor. Returns how many. */
 static uint32_t gather(const search *s, place_node_set available, uint32_t *cursor, uint32_t most) {
     const place_pool *pool = s->plan->pool;
@@ -241,7 +248,7 @@ static uint32_t gather(const search *s, place_node_set available, uint32_t *curs
         bits &= step == 0 ? onward : step == pool->words ? ~onward : UINT64_MAX;
         for (; bits && count < most; bits &= bits - 1) {
             uint32_t node = word * 64 + (uint32_t)__builtin_ctzll(bits);
-            __builtin_prefetch(line_of(s->plan, node)->rows);
+            if (most < UINT32_MAX) prefetch(s->plan, node);
             if (run != pool->alike_until[node]) least = fit_least(pool, s->wish->request, node);
             run = pool->alike_until[node];
             s->plan->prospects[count++] = (prospect){.node = node, .least = least};
@@ -288,10 +295,10 @@ static void write_booking(const search *s, uint32_t count, uint64_t start, char 
         memcpy(out + sizeof start + i * sizeof(uint32_t), &s->shares[i].node, sizeof(uint32_t));
 }
 
-uint64_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set available,
-                          uint64_t from, uint64_t duration, const char *former, size_t former_size,
-                          char *booking_out, place_outcome *outcome_out, place_share *shares_out,
-                          uint64_t *gres_out) {
+size_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set available, uint64_t from,
+                        uint64_t duration, const char *former, size_t former_size,
+                        char *booking_out, place_outcome *outcome_out, place_share *shares_out,
+                        uint64_t *gres_out) {
     search s = {plan, wish, MAX(duration, 1), shares_out, gres_out};
     uint64_t start = from, then = 0;
     if (former_size >= sizeof then) memcpy(&then, former, sizeof then);
@@ -310,7 +317,7 @@ uint64_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set ava
     if (count && !book_found(&s, count, start)) count = 0;
     write_booking(&s, count, start, booking_out);
     *outcome_out = (place_outcome){start, plan->work, count, earliest};
-    return count ? start : 0;
+    return count ? sizeof start + count * sizeof(uint32_t) : 0;
 }
 
 bool place_plan_has_room(place_plan *plan, const place_wish *wish, place_node_set nodes,

@@ -184,18 +184,18 @@ void place_plan_now(place_plan *plan, const place_load *load, const place_wish *
 /* Makes the plan stop following its base on one node or stock. False means out of memory. */
 bool place_plan_detach(place_plan *plan, uint32_t node);
 
-/* Books the job at the earliest time, not before `from`, at which it fits, and returns that or 0.
- * Once a plan is past its `exact_work`, it looks at only a sample of a large cluster's nodes for
- * each further job.
+/* Books the job at the earliest time, not before `from`, at which it fits, and returns the size
+ * of the booking, or 0. Once a plan is past its `exact_work`, it looks at only a sample of a large
+ * cluster's nodes for each further job.
  *
  * A booking is a start, followed by `count` node indexes of 32 bits. One is written to
  * `booking_out`, which has room for every node. Given back as `former` (`former_size` bytes, or 0),
  * it is kept unless it no longer fits or an earlier one is found. So a plan that is made again does
  * not shuffle its jobs, which could cost those behind their starts. */
-uint64_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set available,
-                          uint64_t from, uint64_t duration, const char *former, size_t former_size,
-                          char *booking_out, place_outcome *outcome_out, place_share *shares_out,
-                          uint64_t *gres_out);
+size_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set available, uint64_t from,
+                        uint64_t duration, const char *former, size_t former_size,
+                        char *booking_out, place_outcome *outcome_out, place_share *shares_out,
+                        uint64_t *gres_out);
 
 /* As place_plan_later, but only before `before`, on every node, and without booking. */
 void place_plan_soonest(place_plan *plan, const place_wish *wish, place_node_set available,

@@ -59,6 +59,7 @@ void place_plan_reset(place_plan *plan, uint64_t exact_work) {
 
 uint32_t row_at(const timeline *line, uint32_t stride, uint64_t time) {
     uint32_t low = 0, high = line->count - 1;
+    if (!high || line->rows[stride + ROW_TIME] > time) return 0; /* Most searches begin now. */
     while (low < high) {
         uint32_t middle = high - (high - low) / 2;
         if (line->rows[(size_t)middle * stride + ROW_TIME] <= time)

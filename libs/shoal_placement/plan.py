@@ -130,21 +130,17 @@ class Plan:
         )
         return bool(self.outcome.count)
 
-    def later(self, wish: Wish, not_before: int, duration_s: int, former: bytes = b"") -> int:
-        """Books the job and returns its start, or 0 if it never fits.
+    def later(self, wish: Wish, not_before: int, duration_s: int, former: bytes = b"") -> bytes:
+        """Books the job and returns the booking, which is empty if it never fits.
 
         It keeps a `former` booking if that still fits and no earlier one is found.
         """
         outcome, shares, gres = self._out
-        start: int = lib.place_plan_later(
+        size = lib.place_plan_later(
             self.handle, wish.handle, self._available, not_before, duration_s,
             former, len(former), self._booking, outcome, shares, gres,
         )  # fmt: skip
-        return start
-
-    def booking(self) -> bytes:
-        """The last one that was made, to be given to `later` in another plan."""
-        packed: bytes = self._booking_bytes[: _START_BYTES + _NODE_BYTES * self.outcome.count]
+        packed: bytes = self._booking_bytes[:size]
         return packed
 
     def soonest(self, wish: Wish, starts: range, duration_s: int) -> int:

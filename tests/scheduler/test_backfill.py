@@ -233,17 +233,13 @@ def test_every_start_amid_events_is_one_that_a_brute_force_planner_makes(seed, p
 import collections, atexit; STATS = collections.Counter(); atexit.register(lambda: print(STATS))
 
 def standing_bookings(site, running, waiting, plan):
-    """Those that fit beside the running jobs, and beside the bookings in front of them.
-
-    A job that names its nodes and has yet to be booked is given the earliest start.
-    """
-    booked, kept = [(site.now, job.run.due_at, needs(job)) for job in running], {}
-    for job in (job for job in waiting if job.id in plan or job.spec.resources.nodelist):
-        start, nodes = plan.get(job.id, (None, ""))
-        seconds, amounts = 60 * job.spec.minutes, needs(job, nodes)
-        moments = [start] if start else sorted({site.now, *(until for _, until, _ in booked)})
-        if start := next((t for t in moments if fits(booked, amounts, t, t + seconds)), None):
-            booked.append((start, start + seconds, amounts))
+    """Those that fit beside the running jobs, and beside the bookings in front of them."""
+    booked, kept = held(site.now, running), {}
+    for job in (job for job in waiting if job.id in plan):
+        start, nodes = plan[job.id]
+        end, amounts = start + 60 * job.spec.minutes, needs(job, nodes)
+        if fits(booked, amounts, start, end):
+            booked.append((start, end, amounts))
             kept[job.id] = start
     return kept
 

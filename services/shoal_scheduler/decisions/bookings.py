@@ -163,33 +163,34 @@ class Bookings:
                     demand(bound, lane.booked_tres, minutes), self._books.now + 60 * minutes
                 )
 
-    def book(self, entry: Entry, task: int = 0, not_before: int = 0) -> int:
-        """Returns the start of one of the entry's tasks, or 0 if there is none."""
+    def book(self, entry: Entry, former: bytes = b"", not_before: int = 0) -> bytes:
+        """Books one of the entry's tasks. The result is empty if there is no start for it."""
         lane, plan, seconds = entry.lane, self.plan, entry.seconds
         # A plan only fills, so a job cannot start before an identical one that came first.
-        earliest = self._not_before.get((lane, seconds)) or self._made_at
+        earliest = self._not_before.get((lane, seconds), self._made_at)
         if lane.unplanned or not_before:
             earliest = max(earliest, not_before, self._within_limits_from(lane))
             if earliest == _NEVER:
-                return 0
-        former = entry.bookings[task] if task < len(entry.bookings) else b""
+                return b""
         plan.use_only(self._available)
-        outcome, start = plan.outcome, 0
+        outcome, wishes = plan.outcome, lane.booked_wishes
         work = outcome.work
         # The last wish is what it needs, without what it merely prefers.
-        for wish in reversed(lane.booked_wishes):
-            if start := plan.later(wish, earliest, seconds, former):
+        for wish in wishes[::-1]:
+            if booking := plan.later(wish, earliest, seconds, former):
                 break
         self.cost += PER_SEARCH + (outcome.work - work) // NODES_PER_UNIT
-        if start and outcome.earliest and len(lane.wishes) == 1:
-            self._not_before[lane, seconds] = start
-        for footprint, _ in lane.footprints:
-            self._booked_in.add(footprint)
-        if start and self._allowances:
-            for bound in self._allowances.keys() & lane.unplanned:
-                minutes = demand(bound, lane.booked_tres, lane.kind.minutes)
-                self._allowances[bound].book(minutes, start, seconds)
-        return start
+        if booking and outcome.earliest and len(wishes) == 1:
+            self._not_before[lane, seconds] = outcome.start
+        if lane.kind.bounds:
+            self._count_against_limits(lane, booking, seconds)
+        return booking
+
+    def _count_against_limits(self, lane: Lane, booking: bytes, seconds: int) -> None:
+        self._booked_in.update(footprint for footprint, _ in lane.footprints)
+        for bound in self._allowances.keys() & lane.unplanned if booking else ():
+            minutes = demand(bound, lane.booked_tres, lane.kind.minutes)
+            self._allowances[bound].book(minutes, booked_start(booking), seconds)
 
     def _within_limits_from(self, lane: Lane) -> int:
         """For the limits that are not stocks. No room is kept for more than they let run."""

@@ -31,7 +31,8 @@ class Books:
         self.inventory = Inventory(state.config)
         self.quotas = Quotas(state)
         self.holdings = Holdings(state, self.inventory, self.quotas)
-        self.available: NodeSet = 0
+        self._available: NodeSet = 0
+        self._unchecked: list[Collection[str]] = []  # Nodes that may have come up or gone down.
         self.promised: NodeSet = 0  # To jobs that will preempt by suspension, which no plan shows.
         # Jobs that may be misplaced in the queue: by the policy's change, and by their own.
         self.unreviewed = deque(state.jobs.values())
@@ -63,7 +64,7 @@ class Books:
             self.layout_version += 1
             self._reservations = dict(state.register.reservations)
         if self.inventory.pool is not before.pool:
-            self.available = self.promised = 0
+            self.promised, self._unchecked = 0, []
             self._recheck(state.nodes)
         self.reconsider()
 
@@ -87,10 +88,17 @@ class Books:
 
     def _recheck(self, names: Collection[str]) -> None:
         self.reconsider()
-        nodes, node_set = self.state.nodes, self.inventory.node_set
-        usable = node_set([name for name in names if nodes[name].available])
-        named = self.inventory.pool.everything if names is nodes else node_set(names)
-        self.available = self.available & ~named | usable
+        self._unchecked.append(names)
+
+    @property
+    def available(self) -> NodeSet:
+        """It is worked out when needed, since a change to every node has taken all of its turn."""
+        while self._unchecked:
+            nodes, node_set, names = self.state.nodes, self.inventory.node_set, self._unchecked.pop()
+            usable = node_set([name for name in names if nodes[name].available])
+            others = 0 if names is nodes else self._available & ~node_set(names)
+            self._available = others | usable
+        return self._available
 
     def begin(self, actor: str = SCHEDULER, trace: str = "") -> None:
         """Starts a group. Without a trace, an event on one job carries that job's."""

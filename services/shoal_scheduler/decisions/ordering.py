@@ -21,8 +21,8 @@ from shoal_scheduler.decisions.lanes import Lane
 from shoal_scheduler.decisions.pacing import PER_BATCH
 from shoal_state import Job, priority
 
-# A group is read in batches: small at first, and where many groups are being read.
-_LEAST_BATCH, _MOST_BATCH, _IN_ALL_BATCHES = 4, 64, 60_000
+# A group is read in batches, which are smaller where many groups are being read.
+_LEAST_BATCH, _MOST_BATCH, _IN_ALL_BATCHES = 4, 64, 160_000
 # A place in line is one number, which compares much faster than its parts would.
 _BITS = 40
 _TIE_BITS = 4 * _BITS
@@ -124,30 +124,30 @@ class Lineup:
         return self._merged(heads[0] if len(heads) == 1 else merge(*heads), charge)
 
     def _merged(self, heads: Iterable[Ranked], charge: Callable[[int], None]) -> Iterator[Ranked]:
-        # A heap of each group's next job, with a batch of those that follow it.
-        begun: list[tuple[int, int, Entry, list[Entry] | None]] = []
-        head = next(heads := iter(heads), None)
+        # A heap of each group's next job, with a batch of those after it, and whether that is all.
+        begun: list[tuple[int, int, Entry, list[Entry], bool]] = []
+        head, rank = next(heads := iter(heads), None), self.order.rank
         while begun or head:
             if head and not (begun and begun[0][0] < head[0]):
-                heappush(begun, (*head, None))
+                heappush(begun, (*head, [], False))
                 head = next(heads, None)
-            place, points, entry, batch = begun[0]
+            place, points, entry, batch, is_all = begun[0]
             yield place, points, entry
-            if not batch:
-                is_deep = batch is not None or len(begun) > _MOST_BATCH
-                size = min(_IN_ALL_BATCHES // len(begun), _MOST_BATCH) * is_deep
-                batch = self._batch_after(entry, max(size, _LEAST_BATCH))
-                charge(PER_BATCH + len(batch) // 2)
+            if not (batch or is_all):
+                size = max(min(_IN_ALL_BATCHES // len(begun), _MOST_BATCH), _LEAST_BATCH)
+                batch = self._batch_after(entry, size)
+                is_all = len(batch) < size
+                charge(PER_BATCH)
             if not batch:
                 heappop(begun)
-            elif (following := batch.pop()).key[0] == entry.key[0]:  # So is its priority.
+            elif (following := batch.pop()).key[0] == entry.key[0]:  # Then so is its priority.
                 place += following.key[1] - entry.key[1]
-                heapreplace(begun, (place, points, following, batch))
+                heapreplace(begun, (place, points, following, batch, is_all))
             else:
-                heapreplace(begun, (*self.order.rank(following), batch))
+                heapreplace(begun, (*rank(following), batch, is_all))
 
     def _batch_after(self, entry: Entry, size: int) -> list[Entry]:
         """The last comes first."""
-        if not (entries := self._groups.get(entry.group)):
+        if (entries := self._groups.get(entry.group)) is None:
             return []
         return list(islice(entries.irange_key(entry.key, inclusive=(False, True)), size))[::-1]

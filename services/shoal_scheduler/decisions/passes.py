@@ -28,6 +28,7 @@ from shoal_scheduler.decisions.rebookings import Rebookings
 from shoal_state import Job
 
 _BOOKED_AT_ONCE = 16
+_STARTING = 2  # So many more turns' work.
 _JOBS_WITH_NODES = 1000  # Those further back get a time alone.
 
 Estimate = tuple[int, int, str]  # A job, its start and its nodes.
@@ -83,8 +84,8 @@ class Pass:
         self.newcomers: dict[tuple[Lane, int], set[Entry]] = defaultdict(set)
         self.rebookings = Rebookings()
         self.overrides: list[Rebookings] = []  # Those of the older passes that go on beside it.
-        self.work = self._pause_at = pace.work  # In each turn.
-        self._extension = pace.work  # A turn that starts jobs goes on, to share out its append.
+        self._work = self._pause_at = pace.work
+        self._has_started = False  # In this turn.
 
     def admit(self, entry: Entry) -> bool:
         """Takes in a job that has joined the queue, unless the pass has gone past its place."""
@@ -132,7 +133,7 @@ class Pass:
 
     def _pause(self) -> Iterator[None]:
         yield None
-        self._pause_at, self._extension = self.bookings.cost + self.work, self.work
+        self._pause_at, self._has_started = self.bookings.cost + self._work, False
         self._survey()
 
     def _survey(self) -> None:
@@ -140,7 +141,7 @@ class Pass:
 
         While every job starts, it is enough to know of one.
         """
-        bookings, until = self.bookings, self._pause_at - self.work / 2
+        bookings, until = self.bookings, self._pause_at - self._work / 2
         while self._unseen and bookings.cost < until and (self.has_passed_over or not self._hopeful):
             bookings.cost += PER_ENTRY
             lane = self._unseen.pop()
@@ -159,7 +160,6 @@ class Pass:
 
     def run(self) -> Steps:
         bookings, hopeful, unseen = self.bookings, self._hopeful, self._unseen
-        self._pause_at = self._extension = self.work
         self._survey()
         if not (hopeful or unseen or self.to_the_end):
             return
@@ -223,7 +223,8 @@ class Pass:
             self.is_overbooked |= entry.job in self._booked
             bookings.note_start(lane, start.minutes)
             bookings.cost += PER_START + PER_SHARE * len(start.slices)
-            self._pause_at, self._extension = self._pause_at + self._extension, 0
+            if not self._has_started:  # A turn that starts jobs goes on, to share out its append.
+                self._pause_at, self._has_started = self._pause_at + _STARTING * self._work, True
             yield start
             if not (again := self._take_in_rest(ranked)):
                 break
@@ -276,28 +277,36 @@ class Pass:
                 del self._hopeful[other]
 
     def _book(self) -> Iterator[None]:
-        bookings, unbooked = self.bookings, self._unbooked
+        bookings, unbooked, booked = self.bookings, self._unbooked, self._booked
         while unbooked:
             entry = unbooked.popleft()
             made: tuple[bytes, ...] = ()
-            waits = (entry.is_queued or entry in self._departed) and entry.job not in self._booked
-            tasks = entry.tasks if waits else 0
-            while len(made) < tasks and bookings.book(entry, len(made)):
-                made += (bookings.plan.booking(),)
-                if bookings.cost > self._pause_at:
-                    yield from self._pause()
-            if entry.booked_by < self.number:
-                former, entry.bookings, entry.booked_by = entry.bookings, made, self.number
-                for rebookings in self.overrides if made != former else ():
-                    rebookings.note(entry)
-            elif self.number and made != entry.bookings:  # A later pass knows better.
-                self.rebookings.note(entry)
+            if (entry.is_queued or entry in self._departed) and entry.job not in booked:
+                formers = entry.bookings
+                for task in range(entry.tasks):
+                    if not (one := bookings.book(entry, formers[task] if task < len(formers) else b"")):
+                        break
+                    made += (one,)
+                    if bookings.cost > self._pause_at:
+                        yield from self._pause()
+            if self.number:
+                self._record(entry, made)
             if made:
-                self._booked.add(entry.job)
+                booked.add(entry.job)
                 if self.to_the_end and entry.is_queued and entry.bookings:
                     self._estimate(entry.job, entry.bookings[0])
             if not len(unbooked) % _BOOKED_AT_ONCE:
                 self._marks.append((entry, bookings.plan.mark()))
+
+    def _record(self, entry: Entry, made: tuple[bytes, ...]) -> None:
+        """Any pass that then has other bookings than the entry's is told of those."""
+        if entry.booked_by <= self.number:
+            former, entry.bookings, entry.booked_by = entry.bookings, made, self.number
+            if self.overrides and made != former:
+                for rebookings in self.overrides:
+                    rebookings.note(entry)
+        elif made != entry.bookings:  # A later pass knows better.
+            self.rebookings.note(entry)
 
     def _estimate(self, job: int, booking: bytes) -> None:
         start, nodelist = booked_start(booking), ""

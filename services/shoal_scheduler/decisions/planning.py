@@ -26,7 +26,7 @@ from shoal_scheduler.decisions.queueing import Queue
 
 _FRONT = 32  # So many jobs of a partition are looked at for who is first in line.
 _SKIPPED_FOR_FRONT = 1000
-_SECOND_PASS_TURNS = 40  # The second older pass makes way once it has done so many turns' work.
+_SECOND_PASS_TURNS = 50  # The second older pass makes way once it has done so many turns' work.
 _TRIAL = Pace(work=3000)  # More would hold up other requests.
 
 
@@ -105,8 +105,6 @@ class Planner:
         """One turn's share."""
         if self._has_changed or (self._wants_estimates and not self._estimating):
             self._begin()
-        for each in self._passes:
-            each.work = min(self._pace.work, 2 * self._pace.work // len(self._passes))
         if current := self._current:
             is_over, has_started = self._drive(current, start)
             if is_over or (has_started and not current.pass_.has_passed_over):

@@ -1,6 +1,6 @@
 """The jobs that could start, by priority and by lane."""
 
-from collections import Counter, OrderedDict
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from math import inf
 from operator import attrgetter
@@ -30,7 +30,8 @@ _KEY = attrgetter("key")
 class Queue:
     def __init__(self, books: Books) -> None:
         self._books = books
-        self._lanes: OrderedDict[Kind, Lane] = OrderedDict()
+        self._lanes: dict[Kind, Lane] = {}
+        self._to_sweep: deque[Lane] = deque()  # Every lane. An OrderedDict is slow to grow.
         self.lanes: dict[Lane, None] = {}  # Those that hold a job.
         self._groups: dict[Group, SortedKeyList[Entry, Key]] = {}
         self._groups_in: Counter[str] = Counter()  # By partition.
@@ -157,15 +158,17 @@ class Queue:
         if not (lane := self._lanes.get(kind := kind_of(self._books, spec, terms))):
             self._forget_a_few_lanes()
             lane = self._lanes[kind] = Lane(kind, self.verdicts.note)
+            self._to_sweep.append(lane)
         self.work += lane.lay_out(self._books)
         return lane
 
     def _forget_a_few_lanes(self) -> None:
         """Freeing all the empty ones at once would hold up a turn."""
         for _ in range(_LANES_SWEPT if len(self._lanes) > len(self.lanes) + _SPARE_LANES else 0):
-            kind, lane = self._lanes.popitem(last=False)
-            if lane.jobs:
-                self._lanes[kind] = lane
+            if (lane := self._to_sweep.popleft()).jobs:
+                self._to_sweep.append(lane)
+            else:
+                del self._lanes[lane.kind]
 
     @property
     def partitions(self) -> list[str]:

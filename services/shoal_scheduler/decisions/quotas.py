@@ -12,7 +12,7 @@ from shoal_messages.limits import LIMITS, Limit, Measure, Scope, format_amounts
 from shoal_messages.policy import TRES_NAMES, Association, Entity, Limits, Payer, Qos, Tres
 from shoal_placement import NodeSet
 from shoal_scheduler.decisions.footprints import Footprint
-from shoal_scheduler.decisions.pacing import PER_COHORT
+from shoal_scheduler.decisions.pacing import PER_COHORT, PER_ENTRY
 from shoal_state import Job, State, priority
 from shoal_state.metering import QOS
 
@@ -106,7 +106,8 @@ class Quotas:
         self.unnoticed: Collection[Job] = ()  # They have changed in bulk, and are noticed in turn.
         self._tallies: dict[Counted, _Tally] = defaultdict(_Tally)
         self._members: dict[Counted, set[Cohort]] = defaultdict(set)
-        self.unrevised: dict[Cohort, None] = {}
+        self.unrevised: list[Cohort] = []
+        self._changed: list[Entity] | None = None  # What they are to be revised for, or anything.
         self.treated_anew: list[Cohort] = []  # For the caller to empty.
         self.in_force = False
         self.revise()
@@ -120,15 +121,19 @@ class Quotas:
         was_in_force, self.in_force = self.in_force, any(each.limits for each in owners)
         self._bounds: dict[Subject, Bounds] = {}
         self._spent: dict[Counted, tuple[float, list[float]]] = {}
-        cohorts: Iterable[Cohort] = self._cohorts.values()
-        if changed and self.in_force == was_in_force:
-            cohorts = filter(_concern_test(changed), cohorts)
-        self.unrevised |= dict.fromkeys(cohorts)
+        # Changes that come before the last has been followed up are taken together.
+        so_far = self._changed if self.unrevised else []
+        is_narrow = changed and so_far is not None and self.in_force == was_in_force
+        self._changed = [*(so_far or ()), *(changed or ())] if is_narrow else None
+        self._concerns = _concern_test(self._changed)
+        self.unrevised = list(self._cohorts.values())
 
     def catch_up(self) -> Iterator[int]:
         """Each step is a small piece of work, and yields its cost."""
         while self.unrevised:
-            cohort, _ = self.unrevised.popitem()
+            if not self._concerns(cohort := self.unrevised.pop()):
+                yield PER_ENTRY
+                continue
             before = cohort.treatment, cohort.counted
             self._classify(cohort)
             if not cohort.jobs:
@@ -339,9 +344,9 @@ class Quotas:
         return self._spent[counted][1][bound.resource] / 60
 
 
-def _concern_test(changed: Sequence[Entity]) -> Callable[[Cohort], bool]:
+def _concern_test(changed: Sequence[Entity] | None) -> Callable[[Cohort], bool]:
     """Whether a change to these could alter a cohort's treatment. Any QOS could, by its rank."""
-    if any(isinstance(each, Qos) for each in changed):
+    if changed is None or any(isinstance(each, Qos) for each in changed):
         return lambda _cohort: True
     keys = [each.key for each in changed if isinstance(each, Association)]
     names = {each.name for each in changed if not isinstance(each, Association)}

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from shoal_messages import events as e
 from shoal_messages.answers import Answer, Error, Forecast, Refused
 from shoal_messages.requests import Caller, Submit, SubmitMany
+from shoal_placement import booked_start
 from shoal_scheduler.decisions import admission, dependencies
 from shoal_scheduler.decisions.bookings import as_estimate
 from shoal_scheduler.decisions.books import Books
@@ -63,7 +64,9 @@ def _forecast(books: Books, planner: Planner, job: Job) -> Forecast:
         bookings, _ = planner.trial(entry)
         if job.spec.begin <= books.now and bookings.fits_in_line(entry.lane, terms.minutes):
             start = int(books.now)
-        elif not (start := bookings.book(entry, not_before=job.spec.begin)):
+        elif booking := bookings.book(entry, not_before=job.spec.begin):
+            start = booked_start(booking)
+        else:
             continue
         slices = bookings.plan.found()
         cpus, nodes = sum(part.cpus for part in slices), [part.node for part in slices]
