@@ -5,21 +5,7 @@
 
 #include "internal.h"
 
-#define NEVER UINT64_MAX
-
 enum { LEAST_SAMPLE = 8, WORDS_IN_CACHE_LINE = 8 };
-
-typedef struct {
-    place_plan *plan;
-    const place_wish *wish;
-    uint64_t duration;
-    place_share *shares;
-    uint64_t *gres;
-} search;
-
-static uint64_t after(uint64_t time, uint64_t duration) {
-    return time > NEVER - duration ? NEVER : time + duration;
-}
 
 static node_use use_in(const uint64_t *row) {
     return (node_use){row[ROW_OWN_CPUS], row[ROW_SHARED_CPUS], row[ROW_MEMORY]};
@@ -38,8 +24,7 @@ static uint64_t past_barriers(const search *s, uint32_t node, uint64_t start) {
     return start;
 }
 
-/* Likewise for the stocks. */
-static uint64_t with_stocks(const search *s, uint64_t start) {
+uint64_t with_stocks(const search *s, uint64_t start) {
     const place_plan *plan = s->plan;
     for (uint32_t i = 0; i < s->wish->stock_count && start != NEVER; i++) {
         const place_stock *need = &s->wish->stocks[i];
@@ -76,7 +61,7 @@ static void offer_node(const search *s, uint32_t node, uint64_t start, const pla
             gres[kind] = MAX(gres[kind], row[ROW_GRES + kind]);
     }
     plan->window->use[node] = use;
-    plan->chosen_from[node / 64] |= UINT64_C(1) << node % 64;
+    set_add(plan->chosen_from, node);
     plan->work++;
 }
 
@@ -89,29 +74,33 @@ static void withdraw_offers(const place_plan *plan) {
     memset(plan->chosen_from, 0, plan->pool->words * sizeof *plan->chosen_from);
 }
 
+uint32_t find_from(const search *s, const place_load *live, place_node_set nodes, uint64_t start) {
+    const place_wish *wish = s->wish;
+    uint32_t words = s->plan->pool->words, count = 0, offered = 0, enough = wish->least_nodes;
+    uint32_t satisfying = wish->request->most_nodes ? wish->request->max_nodes : 1;
+    withdraw_offers(s->plan);
+    /* Tries again each time that the nodes offered have doubled, to stop early on an idle pool. */
+    for (uint32_t word = 0; word < words && count < satisfying; word++) {
+        uint64_t bits = wish->suitable[word] & nodes[word] & (live ? live->open[word] : UINT64_MAX);
+        for (; bits; bits &= bits - 1) {
+            uint32_t node = word * 64 + (uint32_t)__builtin_ctzll(bits);
+            if (past_barriers(s, node, start) != start) continue;
+            offer_node(s, node, start, live);
+            offered++;
+        }
+        if (offered >= wish->least_nodes && (offered >= enough || word + 1 == words)) {
+            count = find_among_offered(s);
+            enough = 2 * offered;
+        }
+    }
+    return count;
+}
+
 void place_plan_now(place_plan *plan, const place_load *load, const place_wish *wish,
                     place_node_set available, uint64_t now, uint64_t duration,
                     place_outcome *outcome_out, place_share *shares_out, uint64_t *gres_out) {
     search s = {plan, wish, MAX(duration, 1), shares_out, gres_out};
-    const place_request *request = wish->request;
-    uint32_t words = with_stocks(&s, now) == now ? plan->pool->words : 0;
-    uint32_t count = 0, offered = 0, enough = wish->least_nodes;
-    uint32_t satisfying = request->most_nodes ? request->max_nodes : 1;
-    withdraw_offers(plan);
-    /* Tries again each time that the nodes offered have doubled, to stop early on an idle pool. */
-    for (uint32_t word = 0; word < words && count < satisfying; word++) {
-        uint64_t bits = wish->suitable[word] & available[word] & load->open[word];
-        for (; bits; bits &= bits - 1) {
-            uint32_t node = word * 64 + (uint32_t)__builtin_ctzll(bits);
-            if (past_barriers(&s, node, now) != now) continue;
-            offer_node(&s, node, now, load);
-            offered++;
-        }
-        if (offered >= wish->least_nodes && (offered >= enough || word + 1 == words)) {
-            count = find_among_offered(&s);
-            enough = 2 * offered;
-        }
-    }
+    uint32_t count = with_stocks(&s, now) == now ? find_from(&s, load, available, now) : 0;
     *outcome_out = (place_outcome){now, plan->work, count, true};
 }
 
@@ -261,11 +250,11 @@ static uint32_t gather(const search *s, place_node_set available, uint32_t *curs
 static bool book_found(const search *s, uint32_t count, uint64_t start) {
     place_plan *plan = s->plan;
     uint64_t until = after(start, s->duration);
-    uint32_t kinds = plan->pool->gres_kinds, first_stock = plan->pool->node_count;
-    bool booked = true;
-    for (size_t i = 0; i < count; i++)
-        booked &= plan_book(plan, &s->shares[i], &s->gres[i * kinds], start, until, 1) &&
-                  journal_add(plan, &s->shares[i], &s->gres[i * kinds], start, until);
+    uint32_t first_stock = plan->pool->node_count;
+    booking *made = journal_open(plan, s->wish, start, until);
+    if (!made) return false;
+    made->seats = journal_add(plan, made, s->shares, s->gres, count);
+    bool booked = made->seats.count && journal_apply(plan, plan, made, 1);
     for (uint32_t i = 0; i < s->wish->stock_count; i++) {
         const place_stock *need = &s->wish->stocks[i];
         place_share share = {.node = first_stock + need->stock, .cpus = (uint32_t)need->count};
@@ -289,35 +278,35 @@ static uint32_t find_as_before(const search *s, place_node_set available, const 
     return find_among_offered(s);
 }
 
-static void write_booking(const search *s, uint32_t count, uint64_t start, char *out) {
-    memcpy(out, &start, sizeof start);
-    for (size_t i = 0; i < count; i++)
-        memcpy(out + sizeof start + i * sizeof(uint32_t), &s->shares[i].node, sizeof(uint32_t));
-}
-
-size_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set available, uint64_t from,
-                        uint64_t duration, const char *former, size_t former_size,
-                        char *booking_out, place_outcome *outcome_out, place_share *shares_out,
-                        uint64_t *gres_out) {
+int64_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set available,
+                         uint64_t from, uint64_t duration, const char *former, size_t former_size,
+                         char *booking_out, place_outcome *outcome_out, place_share *shares_out,
+                         uint64_t *gres_out) {
     search s = {plan, wish, MAX(duration, 1), shares_out, gres_out};
     uint64_t start = from, then = 0;
     if (former_size >= sizeof then) memcpy(&then, former, sizeof then);
-    uint32_t count = 0, first = 0, sample = UINT32_MAX;
-    if (plan->work > plan->exact_work)
+    uint32_t count = 0, first = 0, sample = UINT32_MAX, *cursor = &first;
+    if (plan->work > plan->exact_work) {
         sample = MAX(LEAST_SAMPLE, wish->least_nodes + wish->least_nodes / 2);
-    uint32_t gathered = gather(&s, available, sample < UINT32_MAX ? &wish->cursor : &first, sample);
-    bool earliest = gathered < sample;
-    if (then && then >= from && !(count = find_earliest(&s, gathered, &start, then)))
-        count = find_as_before(&s, available, former, former_size, start = then);
-    if (!count) count = find_earliest(&s, gathered, &start, NEVER);
+        cursor = &wish->cursor;
+    }
+    bool earliest = true;
+    if (then && then == from) count = find_as_before(&s, available, former, former_size, then);
+    if (!count) {
+        uint32_t gathered = gather(&s, available, cursor, sample);
+        earliest = gathered < sample;
+        if (then > from && !(count = find_earliest(&s, gathered, &start, then)))
+            count = find_as_before(&s, available, former, former_size, start = then);
+        if (!count) count = find_earliest(&s, gathered, &start, NEVER);
+    }
     if (!count && !earliest) {
         start = from, earliest = true;
         count = find_earliest(&s, gather(&s, available, &first, UINT32_MAX), &start, NEVER);
     }
-    if (count && !book_found(&s, count, start)) count = 0;
-    write_booking(&s, count, start, booking_out);
     *outcome_out = (place_outcome){start, plan->work, count, earliest};
-    return count ? sizeof start + count * sizeof(uint32_t) : 0;
+    if (!count) return 0;
+    if (!book_found(&s, count, start)) return -1;
+    return (int64_t)place_plan_booking(plan, plan->booked - 1, booking_out);
 }
 
 bool place_plan_has_room(place_plan *plan, const place_wish *wish, place_node_set nodes,

@@ -9,6 +9,7 @@
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define NEVER UINT64_MAX
 
 /* Choosing nodes is a covering problem: their offers must add up to the need on every axis. */
 enum { AXIS_TASKS, AXIS_GPUS, AXIS_REQUIRED, AXIS_QUOTAS, AXES = AXIS_QUOTAS + PLACE_MAX_QUOTAS };
@@ -58,12 +59,25 @@ typedef struct {
     uint64_t *rows;
     uint32_t count, capacity;
     uint64_t epoch; /* The line is its plan's own only while this is the plan's epoch. */
-    uint64_t last_entry; /* In the plan's journal, counted from 1; 0 if there is none. */
+    size_t last_entry; /* In the plan's journal, counted from 1; 0 if there is none. */
 } timeline;
 
-/* One node's part of a booking. */
+/* Where a booking is: a run of the journal's entries, or nowhere if `count` is 0. */
 typedef struct {
-    uint64_t from, until, previous; /* `previous` is the entry before it for the same node. */
+    size_t first;
+    uint32_t count;
+    bool pinned;
+} seating;
+
+typedef struct {
+    const place_wish *wish;
+    uint64_t from, until;
+    seating seats;
+} booking;
+
+/* One node's part of a booking. It stays in the journal when that moves away. */
+typedef struct {
+    size_t booking, previous; /* `previous` is the entry before it for the same node. */
     place_share share;
     uint64_t gres[];
 } journal_entry;
@@ -83,7 +97,8 @@ struct place_plan {
     uint32_t line_count, stride;
     uint64_t epoch, work, exact_work;
     char *journal;
-    size_t journal_length, journal_capacity;
+    booking *bookings;
+    size_t journal_length, journal_capacity, booked, bookings_capacity;
     /* Working space. */
     place_load *window;
     uint64_t *chosen_from, *times;
@@ -104,9 +119,46 @@ uint32_t row_at(const timeline *line, uint32_t stride, uint64_t time);
 bool plan_book(place_plan *plan, const place_share *share, const uint64_t *gres, uint64_t from,
                uint64_t until, uint64_t sign);
 
-/* Call after plan_book. False means out of memory. */
-bool journal_add(place_plan *plan, const place_share *share, const uint64_t *gres, uint64_t from,
-                 uint64_t until);
+/* Adds a booking that is nowhere yet. NULL means out of memory. */
+booking *journal_open(place_plan *plan, const place_wish *wish, uint64_t from, uint64_t until);
+
+/* Writes down a seating for a booking, without giving it to that. None means out of memory. */
+seating journal_add(place_plan *plan, const booking *of, const place_share *shares,
+                    const uint64_t *gres, uint32_t count);
+
+/* Adds to `plan` the use of one of `source`'s bookings, or takes it away. */
+bool journal_apply(place_plan *plan, const place_plan *source, const booking *made, uint64_t sign);
+
+/* The entries that are in force on a node, from the latest. 0 begins the list, and ends it. */
+size_t journal_next(const place_plan *plan, uint32_t node, size_t number);
+journal_entry *journal_at(const place_plan *plan, size_t number);
+void journal_truncate(place_plan *plan, size_t length);
+
+typedef struct {
+    place_plan *plan;
+    const place_wish *wish;
+    uint64_t duration;
+    place_share *shares;
+    uint64_t *gres;
+} search;
+
+/* The first time from `start` at which the job's stocks have room for it. */
+uint64_t with_stocks(const search *s, uint64_t start);
+
+/* Where the job fits from `start`, and beside `live` unless that is NULL. It ignores stocks. */
+uint32_t find_from(const search *s, const place_load *live, place_node_set nodes, uint64_t start);
+
+static inline uint64_t after(uint64_t time, uint64_t duration) {
+    return time > NEVER - duration ? NEVER : time + duration;
+}
+
+static inline void set_add(uint64_t *set, uint32_t node) {
+    set[node / 64] |= UINT64_C(1) << node % 64;
+}
+
+static inline void set_remove(uint64_t *set, uint32_t node) {
+    set[node / 64] &= ~(UINT64_C(1) << node % 64);
+}
 
 static inline bool set_has(place_node_set set, uint32_t node) {
     return set[node / 64] >> node % 64 & 1;

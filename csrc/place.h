@@ -9,6 +9,7 @@
 
 #define PLACE_MAX_GRES_KINDS 64
 #define PLACE_MAX_QUOTAS 8
+#define PLACE_MAX_MOVES 1024
 
 typedef struct place_pool place_pool;
 typedef struct place_load place_load;
@@ -155,7 +156,7 @@ typedef struct {
 typedef struct {
     uint64_t start;
     uint64_t work;  /* Nodes looked at since the plan was reset: a measure of time taken. */
-    uint32_t count; /* Of nodes; 0 if the job never fits, or memory ran out. */
+    uint32_t count; /* Of nodes; 0 if the job does not fit. */
     bool earliest;  /* No earlier start is possible. */
 } place_outcome;
 
@@ -185,17 +186,18 @@ void place_plan_now(place_plan *plan, const place_load *load, const place_wish *
 bool place_plan_detach(place_plan *plan, uint32_t node);
 
 /* Books the job at the earliest time, not before `from`, at which it fits, and returns the size
- * of the booking, or 0. Once a plan is past its `exact_work`, it looks at only a sample of a large
- * cluster's nodes for each further job.
+ * of the booking: 0 if it never fits, and -1 if memory ran out. Keep `wish` until the plan is reset.
+ * Once a plan is past its `exact_work`, it looks at only a sample of a large cluster's nodes for
+ * each further job.
  *
  * A booking is a start, followed by `count` node indexes of 32 bits. One is written to
  * `booking_out`, which has room for every node. Given back as `former` (`former_size` bytes, or 0),
  * it is kept unless it no longer fits or an earlier one is found. So a plan that is made again does
  * not shuffle its jobs, which could cost those behind their starts. */
-size_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set available, uint64_t from,
-                        uint64_t duration, const char *former, size_t former_size,
-                        char *booking_out, place_outcome *outcome_out, place_share *shares_out,
-                        uint64_t *gres_out);
+int64_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set available,
+                         uint64_t from, uint64_t duration, const char *former, size_t former_size,
+                         char *booking_out, place_outcome *outcome_out, place_share *shares_out,
+                         uint64_t *gres_out);
 
 /* As place_plan_later, but only before `before`, on every node, and without booking. */
 void place_plan_soonest(place_plan *plan, const place_wish *wish, place_node_set available,
@@ -210,9 +212,23 @@ bool place_plan_has_room(place_plan *plan, const place_wish *wish, place_node_se
 /* The most of a stock that is in use at any time from `from` to `until`. */
 uint64_t place_plan_peak(const place_plan *plan, uint32_t stock, uint64_t from, uint64_t until);
 
-/* How far the plan's bookings have got since it was reset. */
-uint64_t place_plan_mark(const place_plan *plan);
+/* Writes one of the bookings made since the reset, counted from 0, and returns its size. */
+size_t place_plan_booking(const place_plan *plan, size_t index, char *booking_out);
 
-/* Books in `plan` what `source`, another plan of the same pool, had booked on one node by `mark`.
- * False means out of memory. */
-bool place_plan_rewind(place_plan *plan, const place_plan *source, uint64_t mark, uint32_t node);
+/* Books in `plan` what the first `count` bookings of `source`, another plan of the same pool, have
+ * on one node. False means out of memory. */
+bool place_plan_rewind(place_plan *plan, const place_plan *source, size_t count, uint32_t node);
+
+/* Moves bookings to other `available` nodes, each at the start that it has, so that a job fits now
+ * on the `usable` ones, and so that a plan made again from them would start none later. It gives up,
+ * and moves none, once it has done `*work`, which is then set to the work that it has done.
+ * `scratch` is another plan with the same base; it, `shares` and `gres` are working space.
+ *
+ * Writes where the job fits, as a booking that it has not made. Writes the indexes of those that
+ * may have moved, some more than once and at most PLACE_MAX_MOVES, and returns how many it wrote,
+ * or -1 if memory ran out. */
+int64_t place_plan_make_way(place_plan *plan, place_plan *scratch, place_node_set available,
+                            const place_load *load, const place_wish *wish, place_node_set usable,
+                            uint64_t now, uint64_t duration, uint64_t *work, size_t *moved_out,
+                            char *booking_out, size_t *booking_size_out, place_share *shares,
+                            uint64_t *gres);

@@ -44,6 +44,7 @@ void place_plan_destroy(place_plan *plan) {
     free(plan->lines);
     free(plan->unused.rows);
     free(plan->journal);
+    free(plan->bookings);
     place_load_destroy(plan->window);
     free(plan->chosen_from);
     free(plan->times);
@@ -53,7 +54,7 @@ void place_plan_destroy(place_plan *plan) {
 
 void place_plan_reset(place_plan *plan, uint64_t exact_work) {
     plan->epoch++;
-    plan->work = plan->journal_length = 0;
+    plan->work = plan->journal_length = plan->booked = 0;
     plan->exact_work = exact_work;
 }
 

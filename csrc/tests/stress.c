@@ -58,11 +58,11 @@ static void try_plan(place_plan *plan, const place_load *idle, const place_reque
     place_plan_now(plan, idle, &wish, available, from, duration, &now, shares, gres);
     place_outcome soonest;
     place_plan_soonest(plan, &wish, available, from, UINT64_MAX, duration, &soonest, shares, gres);
-    uint64_t mark = place_plan_mark(plan);
+    size_t mark = plan->booked;
     /* The former booking is another request's, perhaps on another pool. */
-    static char booking[sizeof(uint64_t) + WORDS * 64 * sizeof(uint32_t)];
+    static char former[sizeof(uint64_t) + WORDS * 64 * sizeof(uint32_t)];
     static size_t size;
-    place_plan_later(plan, &wish, available, from, duration, booking, size, booking, &later, shares,
+    place_plan_later(plan, &wish, available, from, duration, former, size, former, &later, shares,
                      gres);
     size = sizeof(uint64_t) + later.count * sizeof(uint32_t);
     assert(!soonest.count == !later.count);
@@ -144,8 +144,61 @@ static uint32_t try_request(place_load *load, place_plan *base, place_plan *plan
     return found > 0;
 }
 
+static void check_timelines(const place_plan *plan) {
+    for (uint32_t node = 0; node < plan->pool->node_count; node++) {
+        const timeline *line = line_of(plan, node);
+        for (const uint64_t *row = line->rows; row < line->rows + line->count * plan->stride;
+             row += plan->stride) {
+            assert(row[ROW_OWN_CPUS] <= plan->pool->nodes[node].cpus);
+            assert(row[ROW_MEMORY] <= plan->pool->nodes[node].memory_mb);
+        }
+    }
+}
+
+/* Whether or not a way is found, every job stays booked. Returns how many ways were found. */
+static uint32_t try_moves(place_pool *pool, const place_load *idle) {
+    enum { JOBS = 60 };
+    static place_share shares[MAX_NODES];
+    static uint64_t gres[MAX_NODES * KINDS], allowed[JOBS][WORDS], none[WORDS];
+    static char made[sizeof(uint64_t) + MAX_NODES * sizeof(uint32_t)];
+    size_t moved[PLACE_MAX_MOVES], size;
+    uint64_t available[WORDS];
+    place_request requests[JOBS];
+    place_wish wishes[JOBS];
+    place_outcome outcome;
+    place_plan *base = place_plan_create(pool, 1, NULL);
+    place_plan *plan = place_plan_create(pool, 1, base);
+    place_plan *scratch = place_plan_create(pool, 1, base);
+    uint32_t ways = 0;
+    fill(available, pool->node_count, 6);
+    for (int job = 0; job < JOBS; job++) {
+        uint32_t nodes = 1 + below(3);
+        uint64_t duration = 1 + below(50), work = below(2) ? below(300) : 30000;
+        fill(allowed[job], pool->node_count, 80);
+        requests[job] = (place_request){.allowed = allowed[job], .featured = allowed[job],
+                                        .required = none, .min_nodes = nodes, .max_nodes = nodes,
+                                        .cpus_per_task = 1 + below(8), .memory_mb = below(3000)};
+        place_wish *wish = &wishes[job];
+        *wish = (place_wish){&requests[job], allowed[job], .least_nodes = nodes};
+        size_t booked = plan->booked;
+        int64_t count = place_plan_make_way(plan, scratch, available, idle, wish, available, 1,
+                                            duration, &work, moved, made, &size, shares, gres);
+        assert(count >= 0 && (size || !count) && plan->booked == booked);
+        for (size_t i = 0; i < booked; i++)
+            assert(plan->bookings[i].seats.count == plan->bookings[i].wish->least_nodes);
+        ways += count > 0;
+        place_plan_later(plan, wish, available, 1, duration, made, size, made, &outcome, shares, gres);
+        assert(!size || outcome.start == 1);
+        check_timelines(plan);
+    }
+    place_plan_destroy(scratch);
+    place_plan_destroy(plan);
+    place_plan_destroy(base);
+    return ways;
+}
+
 int main(void) {
-    uint32_t placed = 0;
+    uint32_t placed = 0, ways = 0;
     for (int round = 0; round < POOLS; round++) {
         place_node nodes[MAX_NODES];
         uint64_t gres[MAX_NODES * KINDS];
@@ -165,13 +218,15 @@ int main(void) {
             place_load_destroy(load);
             placed += try_request(load = copy, base, plan, idle, size);
         }
+        ways += try_moves(pool, idle);
         place_load_destroy(load);
         place_load_destroy(idle);
         place_plan_destroy(plan);
         place_plan_destroy(base);
         place_pool_destroy(pool);
     }
-    assert(placed > POOLS * REQUESTS / 10);
-    printf("placement core: %d requests, %u placed, no fault\n", POOLS * REQUESTS, placed);
+    assert(placed > POOLS * REQUESTS / 10 && ways > POOLS / 10);
+    printf("placement core: %d requests, %u placed, %u ways made, no fault\n", POOLS * REQUESTS,
+           placed, ways);
     return 0;
 }

@@ -3,7 +3,16 @@
 Nodes are numbered by their place in the pool, and a set of nodes is an int with bit n for node n.
 """
 
-from shoal_placement.plan import EXACT_WORK, Barrier, Plan, Stock, Wish, booked_nodes, booked_start
+from shoal_placement.plan import (
+    EXACT_WORK,
+    Barrier,
+    Plan,
+    Stock,
+    Way,
+    Wish,
+    booked_nodes,
+    booked_start,
+)
 from shoal_placement.pool import (
     Demand,
     Hardware,
@@ -31,6 +40,7 @@ __all__ = [
     "Slice",
     "Stock",
     "Verdict",
+    "Way",
     "Wish",
     "booked_nodes",
     "booked_start",

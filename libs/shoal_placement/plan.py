@@ -24,6 +24,12 @@ class Stock(NamedTuple):
     total: int
 
 
+class Way(NamedTuple):
+    booking: bytes  # Where the job now fits, though it is not booked. Empty if no way was found.
+    moved: dict[int, bytes]  # The bookings that may have changed, by their order in the plan.
+    work: int
+
+
 class Wish:
     """A request, with all else that limits when and where it can be met."""
 
@@ -73,6 +79,7 @@ class Plan:
         self._out = self.outcome, pool.shares_out, pool.gres_out
         self._booking = ffi.new("char[]", _START_BYTES + _NODE_BYTES * pool.size)
         self._booking_bytes: Any = ffi.buffer(self._booking)
+        self._moved = ffi.new("size_t[]", lib.PLACE_MAX_MOVES)
         self._usable, self._available = pool.everything, pool.words(pool.everything)
         self.reset()
 
@@ -83,6 +90,7 @@ class Plan:
         """Drops its bookings. After a look at so many nodes, it books each job on a sample."""
         lib.place_plan_reset(self.handle, exact_work)
         self.outcome.work = 0
+        self._wishes: list[Wish] = []  # Of its bookings. The core does not keep them alive.
         self._missed: dict[int, int] = {}  # The CPUs of the uses that were kept from it.
 
     def use_only(self, available: NodeSet) -> None:
@@ -140,8 +148,37 @@ class Plan:
             self.handle, wish.handle, self._available, not_before, duration_s,
             former, len(former), self._booking, outcome, shares, gres,
         )  # fmt: skip
+        if size < 0:
+            raise MemoryError
+        self._wishes.append(wish)
         packed: bytes = self._booking_bytes[:size]
         return packed
+
+    @property
+    def least_work_to_move(self) -> int:
+        """With less, `make_way` could not look at each node and then check each booking."""
+        return 2 * self._pool.size + 10 * len(self._wishes)
+
+    def make_way(
+        self, scratch: "Plan", load: Load, wish: Wish, usable: NodeSet, times: range, work: int
+    ) -> Way:
+        """Moves bookings to other nodes at the same starts, so that the job fits at these times."""
+        if scratch._base is not self._base or scratch is self:
+            raise ValueError("the scratch plan must be another branch of the same base")
+        pool, spent, size = self._pool, ffi.new("uint64_t *", work), ffi.new("size_t *")
+        count = lib.place_plan_make_way(
+            self.handle, scratch.handle, self._available, load.handle, wish.handle,
+            pool.words(usable), times.start, len(times), spent, self._moved, self._booking, size,
+            pool.shares_out, pool.gres_out,
+        )  # fmt: skip
+        if count < 0:
+            raise MemoryError
+        own = self._booking_bytes[: size[0]]
+        moved = {
+            index: self._booking_bytes[: lib.place_plan_booking(self.handle, index, self._booking)]
+            for index in self._moved[0:count]
+        }
+        return Way(own, moved, spent[0])
 
     def soonest(self, wish: Wish, starts: range, duration_s: int) -> int:
         """The first of these times at which the job fits, or 0. Books nothing."""
@@ -162,16 +199,13 @@ class Plan:
             raise ValueError(f"this plan has no stock {stock}")
         return int(lib.place_plan_peak(self.handle, stock, times.start, times.stop))
 
-    def mark(self) -> int:
-        return int(lib.place_plan_mark(self.handle))
-
-    def rewind(self, source: "Plan", mark: int, slices: Sequence[Slice]) -> None:
-        """Has as its only bookings those that `source` had by `mark` on the slices' nodes."""
+    def rewind(self, source: "Plan", count: int, slices: Sequence[Slice]) -> None:
+        """Has as its only bookings the first `count` of `source`'s, on the slices' nodes."""
         self.reset()
         for part in slices:
             if source._pool is not self._pool or not 0 <= part.node < self._pool.size:
                 raise ValueError(f"{part} is not a slice of both plans")
-            if not lib.place_plan_rewind(self.handle, source.handle, mark, part.node):
+            if not lib.place_plan_rewind(self.handle, source.handle, count, part.node):
                 raise MemoryError
 
     def found(self) -> list[Slice]:

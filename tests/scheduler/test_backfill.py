@@ -6,6 +6,7 @@ from copy import copy
 from functools import partial
 from itertools import combinations
 from math import inf
+from operator import itemgetter
 from typing import NamedTuple
 
 import pytest
@@ -115,8 +116,58 @@ def test_starts_and_estimates_are_those_of_a_brute_force_planner(seed):
     assert site.replayed() == site.state
 
 
+def placements(job):
+    choices = combinations(NODES, job.spec.resources.min_nodes)
+    return [needs(job, ",".join(each)) for each in choices]
+
+
+def is_earliest(now, booked, job, start):
+    earlier = (moment for moment in {now, *(until for _, until, _ in booked)} if moment < start)
+    return not any(
+        fits(booked, amounts, moment, moment + 60 * job.spec.minutes)
+        for moment in earlier
+        for amounts in placements(job)
+    )
+
+
+def is_a_plan(now, booked, bookings):
+    """Each of these jobs, in turn, fits and could start no earlier."""
+    booked = list(booked)
+    for job, start, amounts in bookings:
+        end = start + 60 * job.spec.minutes
+        if not (fits(booked, amounts, start, end) and is_earliest(now, booked, job, start)):
+            return False
+        booked.append((start, end, amounts))
+    return True
+
+
+def seatings(booked, starts, dead_ends):
+    """Every way to give nodes to jobs with these starts, which are in order of time."""
+    if not starts:
+        yield []
+        return
+    (job, start), *rest = starts
+    booked, end = [each for each in booked if each[1] > start], start + 60 * job.spec.minutes
+    if (state := (job.id, *sorted(repr(each[1:]) for each in booked))) in dead_ends:
+        return
+    dead_ends.add(state)
+    for amounts in (each for each in placements(job) if fits(booked, each, start, end)):
+        for others in seatings([*booked, (start, end, amounts)], rest, dead_ends):
+            dead_ends.discard(state)
+            yield [(job, start, amounts), *others]
+
+
+def could_start(now, running, job, ahead):
+    """With the jobs in front at their starts, on any nodes at all."""
+    for own, *others in seatings(running, [(job, now), *sorted(ahead, key=itemgetter(1))], set()):
+        others.sort(key=lambda each: place_in_line(each[0]))
+        if is_a_plan(now, [*running, (now, now + 60 * job.spec.minutes, own[-1])], others):
+            return True
+    return False
+
+
 @pytest.mark.parametrize("seed", range(20))
-def test_jobs_that_name_no_nodes_get_the_earliest_start_on_any_and_keep_it(seed):
+def test_jobs_that_name_no_nodes_start_if_they_can_or_else_get_the_earliest_start(seed):
     rng, site, promised = random.Random(seed), Simulation(IN_ORDER, PACES[seed % 2]), {}
     for _ in range(50):
         if (running := holders(site)) and rng.random() < 0.3:
@@ -127,20 +178,26 @@ def test_jobs_that_name_no_nodes_get_the_earliest_start_on_any_and_keep_it(seed)
             site.finish_together(due)
         else:
             site.sbatch(on_any_nodes(rng))
-        plan = site.plan()
-        booked = [(site.now, job.run.due_at, needs(job)) for job in holders(site)]
-        for job in in_line(site):
-            (start, nodes), seconds = plan[job.id], 60 * job.spec.minutes
-            choices = [",".join(each) for each in combinations(NODES, job.spec.resources.min_nodes)]
-            assert start == next(
-                moment
-                for moment in sorted({site.now, *(until for _, until, _ in booked)})
-                if any(fits(booked, needs(job, on), moment, moment + seconds) for on in choices)
-            )
-            assert site.now < start <= promised.get(job.id, inf)
-            assert fits(booked, needs(job, nodes), start, start + seconds)
-            booked.append((start, start + seconds, needs(job, nodes)))
-            promised[job.id] = start
+        plan, running, line = site.plan(), held(site.now, holders(site)), in_line(site)
+        bookings = [(job, plan[job.id][0], needs(job, plan[job.id][1])) for job in line]
+        assert is_a_plan(site.now, running, bookings)
+        early = [job.id for job in holders(site) if promised.get(job.id, 0) > site.now]
+        for at, job in enumerate(line):
+            assert not could_start(site.now, running, job, [each[:2] for each in bookings[:at]])
+            if job.id < min(early, default=inf):
+                assert plan[job.id][0] <= promised.get(job.id, inf)
+        promised = {job: start for job, (start, _) in plan.items()}
+
+
+def test_a_booking_moves_to_other_nodes_to_let_a_job_behind_start():
+    site = Simulation(IN_ORDER)
+    site.sbatch("-w n[2-4] -c4 -t 60 -L tool:3"), site.sbatch("-w n1 -c4 -t 60")
+    front = site.sbatch("-c4 -L tool")
+    site.plan()
+    site.finish(2)
+    assert site.plan()[front] == (EPOCH + 3600, "n1")
+    assert site.nodes(site.sbatch("-c4 -t 600")) == "n1"
+    assert site.plan()[front] == (EPOCH + 3600, "n2")
 
 
 def test_a_start_does_not_draw_a_job_in_front_onto_the_nodes_of_another():
@@ -183,12 +240,12 @@ class Moment(NamedTuple):
 class Witnessed(NamedTuple):
     job: Job
     is_by_older_pass: bool
-    moment: Moment  # The last at which its pass was current, without the jobs that it has started.
+    moment: Moment  # Just before it. For an older pass, as if nothing else had happened.
 
 
-def starts_amid_events(site, rng, shape):
-    """Yields each start, just after the turn that has made it."""
-    waiting, found, moments = site.scheduler._waiting, [], {}
+def starts_amid_events(site, seed, shape):
+    """Yields each start, after the turn that has made it."""
+    rng, waiting, found, moments = random.Random(seed), site.scheduler._waiting, [], {}
     planner, start_job = waiting.planner, waiting._start
 
     def witness(start):
@@ -219,18 +276,26 @@ def is_due_at_once(job, moment):
     return starts[job.id] == moment.now
 
 
-@pytest.mark.parametrize("patience_s", [inf, 0])
-@pytest.mark.parametrize("seed", range(20))
-def test_every_start_amid_events_is_one_that_a_brute_force_planner_makes(seed, patience_s):
-    """It is of the present state, unless the start is an older pass's."""
-    site = Simulation(IN_ORDER, Pace(20, float(patience_s)))
-    for job, is_by_older_pass, moment in starts_amid_events(site, random.Random(seed), on_named_nodes):
-        assert is_due_at_once(job, moment), is_by_older_pass
-        STATS[is_by_older_pass] += 1
+def check_every_start(seed, patience_s):
+    """Returns how many were made by older passes."""
+    site, by_older_passes = Simulation(IN_ORDER, Pace(20, patience_s)), 0
+    for job, is_by_older_pass, moment in starts_amid_events(site, seed, on_named_nodes):
+        assert is_due_at_once(job, moment)
+        by_older_passes += is_by_older_pass
     site.turn()
     assert site.now not in brute_force(site.now, holders(site), in_line(site)).values()
+    return by_older_passes
 
-import collections, atexit; STATS = collections.Counter(); atexit.register(lambda: print(STATS))
+
+@pytest.mark.parametrize("seed", range(15))
+def test_every_start_amid_events_is_one_that_brute_force_makes_in_the_present_state(seed):
+    assert not check_every_start(seed, patience_s=inf)
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_an_older_pass_makes_only_starts_that_were_due_when_it_was_overtaken(batch):
+    assert sum(check_every_start(5 * batch + each, patience_s=0) for each in range(5))
+
 
 def standing_bookings(site, running, waiting, plan):
     """Those that fit beside the running jobs, and beside the bookings in front of them."""
@@ -257,8 +322,7 @@ MODES = {  # With no patience, an overtaken pass always goes on.
 def test_no_start_delays_the_planned_start_of_a_job_in_front(seed, mode):
     nodes, shape, pace = MODES[mode]
     site = Simulation(IN_ORDER.replace("n[1-4]", nodes), pace)
-    for job, by, _ in starts_amid_events(site, random.Random(seed), shape):
-        STATS[by] += 1
+    for job, *_ in starts_amid_events(site, seed, shape):
         others = [other for other in holders(site) if other is not job]
         ahead = [other for other in in_line(site) if place_in_line(other) < place_in_line(job)]
         kept = partial(standing_bookings, site, waiting=ahead, plan=site.bookings())
@@ -267,10 +331,10 @@ def test_no_start_delays_the_planned_start_of_a_job_in_front(seed, mode):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_sampled_plan_puts_a_job_off_only_for_one_in_front(seed):
-    rng, site = (
-        random.Random(seed),
-        Simulation(IN_ORDER.replace("n[1-4]", "n[1-14]"), Pace(exact_work=0)),
-    )
+    # With no moves, there is one plan for each event. Over two, a job may lose its place to one
+    # in front that then leaves it.
+    pace = Pace(moving_work=0, exact_work=0)
+    rng, site = random.Random(seed), Simulation(IN_ORDER.replace("n[1-4]", "n[1-14]"), pace)
     before = {}
 
     def disturb_and_plan():

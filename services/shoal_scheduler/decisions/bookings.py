@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import partial
 
 from shoal_messages.policy import Tres
-from shoal_placement import NodeSet, Plan, Slice, Wish, booked_nodes, booked_start, nodes_in
+from shoal_placement import NodeSet, Plan, Slice, Way, Wish, booked_nodes, booked_start, nodes_in
 from shoal_scheduler.decisions.allowances import Allowance
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.footprints import Footprint
@@ -61,10 +61,8 @@ class Bookings:
         self, lane: Lane, seconds: int, within: NodeSet = -1, plan: Plan | None = None
     ) -> bool:
         """Whether such a job could start now. If so, the plan has `found` where."""
-        books, now, plan = self._books, int(self._books.now), plan or self.plan
-        until = int(min(now + seconds, max(lane.closes_at, now + 1)))
-        times = range(self._made_at if plan is self.plan else now, until)
-        usable = self.unfenced
+        books, until, usable = self._books, self._end_of(lane, seconds), self.unfenced
+        times, plan = range(int(books.now) if plan else self._made_at, until), plan or self.plan
         if usable is not books.available or within != -1:  # Large sets take a while to meet.
             usable &= books.available & within
         found = self._search(plan, lane.wishes, usable, times)
@@ -76,6 +74,26 @@ class Bookings:
                     usable &= footprint.held_until(until)
             found = self._search(plan, lane.sharing_wishes, usable, times)
         return found
+
+    def _end_of(self, lane: Lane, seconds: int) -> int:
+        now = int(self._books.now)
+        return int(min(now + seconds, max(lane.closes_at, now + 1)))
+
+    def make_way(self, entry: Entry, most_work: int) -> Way | None:
+        """Moves bookings to other nodes, if that is found to let the job start now."""
+        books, lane, most_nodes = self._books, entry.lane, most_work * NODES_PER_UNIT
+        has_minutes = self._spares_minutes(lane, lane.tres, entry.least_seconds // 60)
+        if most_nodes < self.plan.least_work_to_move or not has_minutes:
+            return None
+        times = range(self._made_at, self._end_of(lane, entry.least_seconds))
+        scratch, usable = books.holdings.scratch, self.unfenced & books.available
+        self.plan.use_only(self._available)
+        way = self.plan.make_way(scratch, books.load, lane.wishes[-1], usable, times, most_nodes)
+        self.cost += PER_SEARCH + way.work // NODES_PER_UNIT
+        if not way.moved:
+            return None
+        self._not_before.clear()
+        return way
 
     def _search(self, plan: Plan, wishes: list[Wish], nodes: NodeSet, times: range) -> bool:
         plan.use_only(nodes)

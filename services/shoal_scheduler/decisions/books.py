@@ -94,7 +94,11 @@ class Books:
     def available(self) -> NodeSet:
         """It is worked out when needed, since a change to every node has taken all of its turn."""
         while self._unchecked:
-            nodes, node_set, names = self.state.nodes, self.inventory.node_set, self._unchecked.pop()
+            nodes, node_set, names = (
+                self.state.nodes,
+                self.inventory.node_set,
+                self._unchecked.pop(),
+            )
             usable = node_set([name for name in names if nodes[name].available])
             others = 0 if names is nodes else self._available & ~node_set(names)
             self._available = others | usable

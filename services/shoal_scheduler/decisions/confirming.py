@@ -53,7 +53,7 @@ def _at_risk(
         else:
             # The bookings in front of it, in either plan, may keep it off these nodes.
             scratch = books.holdings.scratch
-            scratch.rewind(plan, older.mark_before(first[-1]), start.slices)
+            scratch.rewind(plan, older.booked_before(first[-1]), start.slices)
             bookings.cost += PER_SHARE * len(start.slices)
             had_room = any(
                 scratch.has_room(wish, nodes, meanwhile, seconds) for wish in lane.wishes

@@ -20,6 +20,7 @@ MOST_PASSES = 3  # Under way at once.
 class Pace(NamedTuple):
     work: int = 2000  # For each of the few things that a turn may do.
     patience_s: float = 0.5  # For so long, a pass that events have overtaken is simply begun again.
+    moving_work: int = 1000  # For a pass to find other nodes for the bookings in a job's way.
     exact_work: int = EXACT_WORK  # Past this, a plan books each job on a sample of nodes.
 
 

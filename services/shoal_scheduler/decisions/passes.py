@@ -28,6 +28,8 @@ from shoal_scheduler.decisions.rebookings import Rebookings
 from shoal_state import Job
 
 _BOOKED_AT_ONCE = 16
+# A long pass adds a part of its own work to what the pace allows for moving bookings.
+_PART_FOR_MOVES, _MOST_FOR_MOVES = 8, 20  # The second is in multiples of that.
 _STARTING = 2  # So many more turns' work.
 _JOBS_WITH_NODES = 1000  # Those further back get a time alone.
 
@@ -64,11 +66,14 @@ class Pass:
         self.bookings = Bookings(books, plan, pace.exact_work)
         self.to_the_end, self.order, self.began_at = to_the_end, queue.order, books.now
         self.books_eagerly = to_the_end
-        self.vet: Callable[[Pass, Entry, Start], bool] | None = None  # Whether a start may go ahead.
+        self.vet: Callable[[Pass, Entry, Start], bool] | None = (
+            None  # Whether a start may go ahead.
+        )
         self.has_passed_over = False  # Some job that it has come to is left waiting.
         self.estimates: dict[int, Estimate] = {}
         self.first_start = inf
-        self.is_overbooked = False  # A job has started in one partition that it booked in another.
+        # It has opened a gap: by a move, or by a start in one partition of a job booked in another.
+        self.calls_for_another = False
         self._unseen, self._seen = list(queue.lanes), set[Lane]()
         self._hopeful: dict[Lane, int] = {}  # Lanes that may have room, and their jobs to come.
         self._too_long: dict[Lane, int] = {}
@@ -79,7 +84,8 @@ class Pass:
         self._departed: set[Entry] = set()  # They have left the queue, but not by this pass.
         self._unbooked: deque[Entry] = deque()
         self._booked: set[int] = set()
-        self._marks: list[tuple[Entry, int]] = []  # The plan's, once that job had been booked.
+        self._owners: list[Entry] = []  # Of the plan's bookings.
+        self._moving_work, self._spent_moving = pace.moving_work, 0
         # The waiting jobs that have joined the queue since it began, by lane and least length.
         self.newcomers: dict[tuple[Lane, int], set[Entry]] = defaultdict(set)
         self.rebookings = Rebookings()
@@ -123,13 +129,10 @@ class Pass:
         if entry.bookings:
             self.rebookings.note(entry)
 
-    def mark_before(self, entry: Entry) -> int:
-        """A mark of the plan by which it held no booking of a job behind this one."""
-        if not self.order.knows(entry):
-            return 0
+    def booked_before(self, entry: Entry) -> int:
+        """How many of the plan's bookings are of jobs in front of this one."""
         rank = self.order.rank
-        passed = bisect_left(self._marks, rank(entry), key=lambda each: rank(each[0]))
-        return self._marks[passed - 1][1] if passed else 0
+        return bisect_left(self._owners, rank(entry), key=rank) if self.order.knows(entry) else 0
 
     def _pause(self) -> Iterator[None]:
         yield None
@@ -142,7 +145,9 @@ class Pass:
         While every job starts, it is enough to know of one.
         """
         bookings, until = self.bookings, self._pause_at - self._work / 2
-        while self._unseen and bookings.cost < until and (self.has_passed_over or not self._hopeful):
+        while (
+            self._unseen and bookings.cost < until and (self.has_passed_over or not self._hopeful)
+        ):
             bookings.cost += PER_ENTRY
             lane = self._unseen.pop()
             if lane not in self._seen and self._look_at(lane) and not bookings.has_room(lane):
@@ -217,10 +222,13 @@ class Pass:
             if not entry.is_queued:
                 break
             start = self._start(entry, ranked[1])
+            if not start and self._make_way(entry):
+                start = self._start(entry, ranked[1])
+                self.calls_for_another |= bool(start)
             if not start or (self.vet and not self.vet(self, entry, start)):
                 self._too_long[lane] = entry.least_seconds
                 break
-            self.is_overbooked |= entry.job in self._booked
+            self.calls_for_another |= entry.job in self._booked
             bookings.note_start(lane, start.minutes)
             bookings.cost += PER_START + PER_SHARE * len(start.slices)
             if not self._has_started:  # A turn that starts jobs goes on, to share out its append.
@@ -236,6 +244,25 @@ class Pass:
         else:
             hopeful.pop(lane, None)
         self._leave(entry)
+
+    def _make_way(self, entry: Entry) -> bool:
+        """Whether bookings have been moved to other nodes, so that it fits."""
+        bookings, owners = self.bookings, self._owners
+        if self.vet or not (owners and bookings.backfills):
+            return False
+        before = bookings.cost
+        unit = self._moving_work
+        spare = unit + min(before // _PART_FOR_MOVES, _MOST_FOR_MOVES * unit) - self._spent_moving
+        way = bookings.make_way(entry, min(spare // 2, 2 * unit))
+        self._spent_moving += bookings.cost - before
+        if not way:
+            return False
+        for index, booking in way.moved.items():
+            owner = owners[index]
+            task = index - owners.index(owner, max(index - owner.tasks, 0))
+            self._record(owner, (*owner.bookings[:task], booking, *owner.bookings[task + 1 :]))
+        entry.bookings = way.booking, *entry.bookings[1:]  # So it starts just there.
+        return True
 
     def _take_in_rest(self, started: Ranked) -> Ranked | None:
         """What is left of an array has new entries. Returns the one that takes this one's place."""
@@ -284,9 +311,12 @@ class Pass:
             if (entry.is_queued or entry in self._departed) and entry.job not in booked:
                 formers = entry.bookings
                 for task in range(entry.tasks):
-                    if not (one := bookings.book(entry, formers[task] if task < len(formers) else b"")):
+                    if not (
+                        one := bookings.book(entry, formers[task] if task < len(formers) else b"")
+                    ):
                         break
                     made += (one,)
+                    self._owners.append(entry)
                     if bookings.cost > self._pause_at:
                         yield from self._pause()
             if self.number:
@@ -295,8 +325,6 @@ class Pass:
                 booked.add(entry.job)
                 if self.to_the_end and entry.is_queued and entry.bookings:
                     self._estimate(entry.job, entry.bookings[0])
-            if not len(unbooked) % _BOOKED_AT_ONCE:
-                self._marks.append((entry, bookings.plan.mark()))
 
     def _record(self, entry: Entry, made: tuple[bytes, ...]) -> None:
         """Any pass that then has other bookings than the entry's is told of those."""

@@ -186,7 +186,7 @@ class Planner:
             is_over = True
         self._driven = None
         self._inform()
-        self._stale |= is_over and driven.is_overbooked
+        self._stale |= is_over and driven.calls_for_another
         if is_over and driven.to_the_end:
             self.estimates, self.first_start = driven.estimates, driven.first_start
             self._estimated_at = driven.began_at
