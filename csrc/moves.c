@@ -1,8 +1,8 @@
 /* Making way for a job by moving bookings to other nodes, each at the start that it has.
  *
  * The job is pinned to some nodes, and the bookings there are lifted and seated again where they
- * fit. One that fits nowhere is pinned in its turn, and lifts others. To go back on every choice
- * would find a way whenever there is one. That is NP-hard, so the search is given so much work. */
+ * fit. One that fits nowhere is pinned in its turn, and lifts others. The search goes back on each
+ * choice of nodes, a little deeper each time. The problem is NP-hard, so its work is bounded. */
 #include <string.h>
 
 #include "internal.h"

@@ -185,10 +185,9 @@ void place_plan_now(place_plan *plan, const place_load *load, const place_wish *
 /* Makes the plan stop following its base on one node or stock. False means out of memory. */
 bool place_plan_detach(place_plan *plan, uint32_t node);
 
-/* Books the job at the earliest time, not before `from`, at which it fits, and returns the size
- * of the booking: 0 if it never fits, and -1 if memory ran out. Keep `wish` until the plan is reset.
- * Once a plan is past its `exact_work`, it looks at only a sample of a large cluster's nodes for
- * each further job.
+/* Books the job at the earliest time, not before `from`, at which it fits. Returns the booking's
+ * size: 0 if it never fits, and -1 if memory ran out. Keep `wish` until the plan is reset. Once a
+ * plan is past its `exact_work`, it looks at only a sample of a large cluster's nodes for each job.
  *
  * A booking is a start, followed by `count` node indexes of 32 bits. One is written to
  * `booking_out`, which has room for every node. Given back as `former` (`former_size` bytes, or 0),
@@ -220,8 +219,8 @@ size_t place_plan_booking(const place_plan *plan, size_t index, char *booking_ou
 bool place_plan_rewind(place_plan *plan, const place_plan *source, size_t count, uint32_t node);
 
 /* Moves bookings to other `available` nodes, each at the start that it has, so that a job fits now
- * on the `usable` ones, and so that a plan made again from them would start none later. It gives up,
- * and moves none, once it has done `*work`, which is then set to the work that it has done.
+ * on the `usable` ones, and so that a plan made again from them would start none later. It gives
+ * up, and moves none, once it has done `*work`, which is then set to the work that it has done.
  * `scratch` is another plan with the same base; it, `shares` and `gres` are working space.
  *
  * Writes where the job fits, as a booking that it has not made. Writes the indexes of those that

@@ -187,7 +187,8 @@ static uint32_t try_moves(place_pool *pool, const place_load *idle) {
         for (size_t i = 0; i < booked; i++)
             assert(plan->bookings[i].seats.count == plan->bookings[i].wish->least_nodes);
         ways += count > 0;
-        place_plan_later(plan, wish, available, 1, duration, made, size, made, &outcome, shares, gres);
+        place_plan_later(plan, wish, available, 1, duration, made, size, made, &outcome, shares,
+                         gres);
         assert(!size || outcome.start == 1);
         check_timelines(plan);
     }

@@ -10,11 +10,12 @@ from shoal_state.register import Register
 
 _IN_ORDER_OF_SUBMISSION = 2**31  # Leaves room for any --nice.
 _UNLESS_SET = Factors(age=1000, fair_share=10_000, size=0, partition=0, qos=0)
+_BASIC = "priority/basic"
 _NO_WEIGHTS = Factors(0, 0, 0, 0, 0)
 
 
 def weights(config: Config) -> Factors:
-    if config.priority_type == "priority/basic":
+    if config.priority_type == _BASIC:
         return _NO_WEIGHTS
     chosen = Factors(
         config.age_weight,
@@ -63,12 +64,12 @@ def fixed_factors(state: State, job: Job, terms: Terms) -> Factors:
 def fixed_part(state: State, job: Job, terms: Terms) -> int:
     if job.hold or job.spec.priority:
         return 0 if job.hold else job.spec.priority
-    weight = weights(state.config)
-    if weight is _NO_WEIGHTS:
+    config = state.config
+    if config.priority_type == _BASIC:
         return _IN_ORDER_OF_SUBMISSION - job.spec.nice
-    if not (weight.size or weight.partition or weight.qos):
+    if not (config.size_weight or config.partition_weight or config.qos_weight):
         return -job.spec.nice
-    factors = fixed_factors(state, job, terms)
+    weight, factors = weights(config), fixed_factors(state, job, terms)
     return sum(int(w * f) for w, f in zip(weight, factors, strict=True)) - job.spec.nice
 
 

@@ -12,12 +12,14 @@ from shoal_scheduler.decisions.footprints import Footprint
 from shoal_scheduler.decisions.inventory import natural_order
 from shoal_scheduler.decisions.lanes import Lane, passes_limit
 from shoal_scheduler.decisions.ordering import Entry
-from shoal_scheduler.decisions.pacing import NODES_PER_UNIT, PER_SEARCH
+from shoal_scheduler.decisions.pacing import NODES_PER_UNIT, PER_SEARCH, Pace
 from shoal_scheduler.decisions.quotas import Bound, demand
 from shoal_syntax import hostlist
 from shoal_syntax.durations import MAX_MINUTES, UNLIMITED
 
 _NEVER = 2**62
+# A large plan adds a part of its own cost to the pace's allowance for moves, up to a multiple.
+_PART_FOR_MOVES, _MOST_FOR_MOVES = 8, 20
 _A_YEAR_S = 365 * 86400
 ENDLESS_S = 60 * UNLIMITED
 
@@ -29,7 +31,7 @@ def as_estimate(start: int, now: float) -> int:
 
 
 class Bookings:
-    def __init__(self, books: Books, plan: Plan, exact_work: int) -> None:
+    def __init__(self, books: Books, plan: Plan, pace: Pace) -> None:
         self._books, self.plan = books, plan
         # The plan is of this moment, however long it takes to make.
         self._made_at, self._available = int(books.now), books.available
@@ -41,7 +43,8 @@ class Bookings:
         self._set_aside: dict[Bound, float] = {}
         self._allowances: dict[Bound, Allowance] = {}
         self._booked_in: set[Footprint] = set()
-        plan.reset(exact_work)
+        self._moving_work, self._spent_moving = pace.moving_work, 0
+        plan.reset(pace.exact_work)
 
     def charge(self, work: int) -> None:
         self.cost += work
@@ -77,19 +80,26 @@ class Bookings:
 
     def _end_of(self, lane: Lane, seconds: int) -> int:
         now = int(self._books.now)
-        return int(min(now + seconds, max(lane.closes_at, now + 1)))
+        return (
+            now + seconds if now + seconds < lane.closes_at else int(max(lane.closes_at, now + 1))
+        )
 
-    def make_way(self, entry: Entry, most_work: int) -> Way | None:
+    def make_way(self, entry: Entry) -> Way | None:
         """Moves bookings to other nodes, if that is found to let the job start now."""
-        books, lane, most_nodes = self._books, entry.lane, most_work * NODES_PER_UNIT
-        has_minutes = self._spares_minutes(lane, lane.tres, entry.least_seconds // 60)
-        if most_nodes < self.plan.least_work_to_move or not has_minutes:
+        books, plan, lane, allowance = self._books, self.plan, entry.lane, self._moving_work
+        added = min(self.cost // _PART_FOR_MOVES, _MOST_FOR_MOVES * allowance)
+        # Half is left for the jobs behind.
+        work = NODES_PER_UNIT * min((allowance + added - self._spent_moving) // 2, 2 * allowance)
+        if work < plan.least_work_to_move or not self.backfills:
+            return None
+        if not self._spares_minutes(lane, lane.tres, entry.least_seconds // 60):
             return None
         times = range(self._made_at, self._end_of(lane, entry.least_seconds))
         scratch, usable = books.holdings.scratch, self.unfenced & books.available
-        self.plan.use_only(self._available)
-        way = self.plan.make_way(scratch, books.load, lane.wishes[-1], usable, times, most_nodes)
-        self.cost += PER_SEARCH + way.work // NODES_PER_UNIT
+        plan.use_only(self._available)
+        way = plan.make_way(scratch, books.load, lane.wishes[-1], usable, times, work)
+        self.charge(cost := PER_SEARCH + way.work // NODES_PER_UNIT)
+        self._spent_moving += cost
         if not way.moved:
             return None
         self._not_before.clear()

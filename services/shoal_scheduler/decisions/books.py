@@ -64,7 +64,7 @@ class Books:
             self.layout_version += 1
             self._reservations = dict(state.register.reservations)
         if self.inventory.pool is not before.pool:
-            self.promised, self._unchecked = 0, []
+            self._available, self.promised, self._unchecked = 0, 0, []
             self._recheck(state.nodes)
         self.reconsider()
 

@@ -9,7 +9,7 @@ from shoal_scheduler.decisions.ordering import Entry
 from shoal_scheduler.decisions.pacing import PER_ENTRY, PER_SHARE
 from shoal_scheduler.decisions.passes import Pass, Start
 
-_MOST_WORK = 5000  # A check cannot pause, since the next turn may bring another event.
+_MOST_WORK = 3000  # A check cannot pause, since the next turn may bring another event.
 
 
 def is_harmless(books: Books, current: Pass, older: Pass, entry: Entry, start: Start) -> bool:

@@ -116,7 +116,9 @@ class Holdings:
         if not (run := job.run) or not run.occupied:
             return
         until = _until(run)
-        stocks = tuple(starmap(self.plan.stock_slice, self._stocks_taken(job, run)))
+        stocks: tuple[Slice, ...] = ()
+        if self._limits or run.spec.resources.licenses:
+            stocks = tuple(starmap(self.plan.stock_slice, self._stocks_taken(job, run)))
         nodes = {node: self._inventory.to_slice(share) for node, share in run.occupied.items()}
         known = self._quotas.footprints
         footprints = (

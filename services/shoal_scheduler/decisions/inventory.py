@@ -66,7 +66,11 @@ class Inventory:
         )
 
     def _row(self, amounts: Sequence[Gres]) -> list[int]:
-        return [sum(g.count for g in amounts if (g.name, g.model) == kind) for kind in self.kinds]
+        row = [0] * len(self.kinds)
+        for gres in amounts:
+            if (kind := (gres.name, gres.model)) in self.kinds:
+                row[self.kinds.index(kind)] += gres.count
+        return row
 
     def node_set(self, names: Iterable[str]) -> NodeSet:
         indexes = list(map(self.index.__getitem__, names))

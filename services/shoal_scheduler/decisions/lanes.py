@@ -184,7 +184,9 @@ class Lane:
         return allowed
 
     def within_reservation(self, minutes: int, now: float) -> int:
-        return int(min(minutes, max((self.closes_at - now) / 60, 1)))
+        if now + 60 * minutes <= self.closes_at:
+            return minutes
+        return max(int(self.closes_at - now) // 60, 1)
 
 
 def passes_limit(books: Books, lane: Lane, slices: list[Slice], minutes: int) -> bool:

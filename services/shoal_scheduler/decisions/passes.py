@@ -28,12 +28,14 @@ from shoal_scheduler.decisions.rebookings import Rebookings
 from shoal_state import Job
 
 _BOOKED_AT_ONCE = 16
-# A long pass adds a part of its own work to what the pace allows for moving bookings.
-_PART_FOR_MOVES, _MOST_FOR_MOVES = 8, 20  # The second is in multiples of that.
-_STARTING = 2  # So many more turns' work.
+_WHILE_STARTING = 2  # So many more turns' work, to share out the turn's append.
 _JOBS_WITH_NODES = 1000  # Those further back get a time alone.
 
 Estimate = tuple[int, int, str]  # A job, its start and its nodes.
+
+
+class _Estimates(dict[int, Estimate]):
+    """The collector would keep taking a plain dictionary for a new one, and go through it all."""
 
 
 class Start(NamedTuple):
@@ -63,14 +65,13 @@ class Pass:
         `to_the_end` books every job, for estimates.
         """
         self._books, self._queue, self.number = books, queue, number
-        self.bookings = Bookings(books, plan, pace.exact_work)
+        self.bookings = Bookings(books, plan, pace)
         self.to_the_end, self.order, self.began_at = to_the_end, queue.order, books.now
         self.books_eagerly = to_the_end
-        self.vet: Callable[[Pass, Entry, Start], bool] | None = (
-            None  # Whether a start may go ahead.
-        )
+        # Once it has been overtaken: whether a start may go ahead.
+        self.vet: Callable[[Pass, Entry, Start], bool] | None = None
         self.has_passed_over = False  # Some job that it has come to is left waiting.
-        self.estimates: dict[int, Estimate] = {}
+        self.estimates: dict[int, Estimate] = _Estimates()
         self.first_start = inf
         # It has opened a gap: by a move, or by a start in one partition of a job booked in another.
         self.calls_for_another = False
@@ -85,7 +86,6 @@ class Pass:
         self._unbooked: deque[Entry] = deque()
         self._booked: set[int] = set()
         self._owners: list[Entry] = []  # Of the plan's bookings.
-        self._moving_work, self._spent_moving = pace.moving_work, 0
         # The waiting jobs that have joined the queue since it began, by lane and least length.
         self.newcomers: dict[tuple[Lane, int], set[Entry]] = defaultdict(set)
         self.rebookings = Rebookings()
@@ -231,8 +231,9 @@ class Pass:
             self.calls_for_another |= entry.job in self._booked
             bookings.note_start(lane, start.minutes)
             bookings.cost += PER_START + PER_SHARE * len(start.slices)
-            if not self._has_started:  # A turn that starts jobs goes on, to share out its append.
-                self._pause_at, self._has_started = self._pause_at + _STARTING * self._work, True
+            if not (self._has_started or self.vet):
+                self._pause_at += _WHILE_STARTING * self._work
+                self._has_started = True
             yield start
             if not (again := self._take_in_rest(ranked)):
                 break
@@ -247,21 +248,14 @@ class Pass:
 
     def _make_way(self, entry: Entry) -> bool:
         """Whether bookings have been moved to other nodes, so that it fits."""
-        bookings, owners = self.bookings, self._owners
-        if self.vet or not (owners and bookings.backfills):
-            return False
-        before = bookings.cost
-        unit = self._moving_work
-        spare = unit + min(before // _PART_FOR_MOVES, _MOST_FOR_MOVES * unit) - self._spent_moving
-        way = bookings.make_way(entry, min(spare // 2, 2 * unit))
-        self._spent_moving += bookings.cost - before
-        if not way:
+        owners = self._owners
+        if self.vet or not (owners and (way := self.bookings.make_way(entry))):
             return False
         for index, booking in way.moved.items():
             owner = owners[index]
             task = index - owners.index(owner, max(index - owner.tasks, 0))
             self._record(owner, (*owner.bookings[:task], booking, *owner.bookings[task + 1 :]))
-        entry.bookings = way.booking, *entry.bookings[1:]  # So it starts just there.
+        self._record(entry, (way.booking, *entry.bookings[1:]))  # So it starts just there.
         return True
 
     def _take_in_rest(self, started: Ranked) -> Ranked | None:
@@ -309,12 +303,8 @@ class Pass:
             entry = unbooked.popleft()
             made: tuple[bytes, ...] = ()
             if (entry.is_queued or entry in self._departed) and entry.job not in booked:
-                formers = entry.bookings
-                for task in range(entry.tasks):
-                    if not (
-                        one := bookings.book(entry, formers[task] if task < len(formers) else b"")
-                    ):
-                        break
+                formers = iter(entry.bookings)
+                while len(made) < entry.tasks and (one := bookings.book(entry, next(formers, b""))):
                     made += (one,)
                     self._owners.append(entry)
                     if bookings.cost > self._pause_at:
@@ -346,7 +336,7 @@ class Pass:
         if start < self.first_start:
             self.first_start = start
 
-    def make_way_for(self, ahead: Iterable[Ranked]) -> bool:
+    def book_all(self, ahead: Iterable[Ranked]) -> bool:
         """Books these without starting them, so that `bookings` answers for a job behind.
 
         Returns False if that was more work than the pass may do without a pause.

@@ -113,15 +113,14 @@ class Planner:
                 self._keep(for_estimates, None if is_over else current)
             if current.pass_.to_the_end:
                 return
-        for at in reversed(range(len(self._older))):
-            before, (underway, *after) = self._older[:at], self._older[at:]
+        kept = []
+        for underway in self._older:
             is_over, has_started = self._drive(underway, start)
-            kept = before if is_over else [*before, underway]
-            if has_started:  # It is in no later pass's state, so those cannot go on.
-                self._stale = True
-                self._keep(kept, None)
-                return
-            self._keep([*kept, *after], self._current)
+            kept += [] if is_over else [underway]
+            if has_started:  # That is in no later pass's state, so those cannot go on.
+                self._stale, self._current = True, None
+                break
+        self._keep(kept, self._current)
 
     def _keep(self, older: list[_Underway], current: _Underway | None) -> None:
         self._older, self._current = older, current
@@ -225,4 +224,4 @@ class Planner:
             self.abandon()
             deque(books.holdings.catch_up(), maxlen=0)
         trial = Pass(books, self.queue, books.holdings.scratch, _TRIAL, number=0)
-        return trial.bookings, not books.is_catching_up and trial.make_way_for(self.ahead_of(entry))
+        return trial.bookings, not books.is_catching_up and trial.book_all(self.ahead_of(entry))

@@ -66,6 +66,15 @@ class _Tally(Struct):
     tres: list[float] = field(default_factory=lambda: [0.0] * len(TRES_NAMES))
     tres_by_due: list[float] = field(default_factory=lambda: [0.0] * len(TRES_NAMES))
 
+    def count(self, stake: "_Stake", sign: int) -> None:
+        self.submitted += sign * stake.submitted
+        if stake.tres:
+            self.running += sign
+            tres, by_due, due_at = self.tres, self.tres_by_due, sign * stake.due_at
+            for at, amount in enumerate(stake.tres):
+                tres[at] += sign * amount
+                by_due[at] += due_at * amount
+
     def add(self, other: "_Tally", sign: int) -> None:
         self.submitted += sign * other.submitted
         if other.running:
@@ -246,35 +255,28 @@ class Quotas:
     def notice(self, job: Job) -> None:
         """Call when a job has changed."""
         job = self._state.jobs.get(job.id, job)  # Its latest attempt.
-        before, after, run = self._stakes.pop(job.id, None), None, job.run
+        before, after, run = self._stakes.get(job.id), None, job.run
         if not job.finished:
-            after = self._stakes[job.id] = _Stake(
-                self._cohort_of(job),
-                len(job.tasks) if job.tasks else 1,
-                run.tres if run else None,
-                run.due_at if run else 0,
-            )
+            cohort, submitted = self._cohort_of(job), len(job.tasks) if job.tasks else 1
+            after = _Stake(cohort, submitted, run.tres if run else None, run.due_at if run else 0)
         if before and before != after:
             self._count(before, -1)
-            del before.cohort.jobs[job.id]
+            del before.cohort.jobs[job.id], self._stakes[job.id]
             before.cohort.running.discard(job.id)
         if after:
             after.cohort.jobs[job.id] = job
             if before != after:
+                self._stakes[job.id] = after
                 self._count(after, +1)
             if run:
                 after.cohort.running.add(job.id)
 
     def _count(self, stake: _Stake, sign: int) -> None:
         cohort = stake.cohort
+        cohort.tally.count(stake, sign)
+        for counted in cohort.counted:
+            self._tallies[counted].count(stake, sign)
         self.version += self.in_force and stake.tres is not None
-        for tally in (cohort.tally, *map(self._tallies.__getitem__, cohort.counted)):
-            tally.submitted += sign * stake.submitted
-            if stake.tres:
-                tally.running += sign
-                for at, amount in enumerate(stake.tres):
-                    tally.tres[at] += sign * amount
-                    tally.tres_by_due[at] += sign * amount * stake.due_at
 
     def against_submitting(self, subject: Subject, count: int) -> Bound | None:
         counting = [b for b in self.bounds(subject) if b.limit.measure is Measure.SUBMITTED]

@@ -1,6 +1,6 @@
 """The reason that each pending job shows. A change to many is logged over several turns."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial, reduce
 from operator import or_
@@ -19,8 +19,7 @@ class Reasons:
         self._work = pace.work // 2
         self.outside: dict[int, str] = {}  # Of the jobs just found unfit for the queue.
         self._newly_eligible: set[int] = set()
-        # Jobs whose reason may have changed. A set that was once large is slow to pop.
-        self._doubtful: dict[int, None] = {}
+        self._doubtful: deque[int] = deque()  # Jobs whose reason may have changed.
         self._doubtful_lanes = planner.queue.verdicts.untold
         self._first_in_line: dict[int, Reason] = {}
         self._version = -1
@@ -32,7 +31,7 @@ class Reasons:
     def queued(self, job: Job) -> None:
         """A job's age counts from when its first reason is logged, so that is never put off."""
         if job.eligible_at:
-            self._doubtful[job.id] = None
+            self._doubtful.append(job.id)
         else:
             self._newly_eligible.add(job.id)
 
@@ -40,7 +39,7 @@ class Reasons:
         books, reasons, self.outside = self._books, self.outside, {}
         due, self._newly_eligible = self._newly_eligible, set()
         if books.is_catching_up:
-            self._doubtful |= dict.fromkeys(due)
+            self._doubtful += due
         else:
             due.update(self._follow_plan() if replanned else (), self._some_doubtful())
         for job_id in due:
@@ -68,7 +67,7 @@ class Reasons:
         work = 0
         while self.has_work and work < self._work:
             if self._doubtful:
-                yield (job_id := self._doubtful.popitem()[0])
+                yield (job_id := self._doubtful.pop())
                 entries = self._queue.entries_of(job_id)
                 work += PER_REASON + sum(each.lane.judge(self._books) for each in entries)
             else:
@@ -76,7 +75,7 @@ class Reasons:
                 work += PER_REASON
                 if lane.told != lane.obstacle:
                     lane.told = lane.obstacle
-                    self._doubtful |= dict.fromkeys(lane.jobs)
+                    self._doubtful += lane.jobs
 
     def _find_first_in_line(self) -> Iterator[tuple[int, Reason]]:
         """Those with nobody in front on any of their nodes."""
