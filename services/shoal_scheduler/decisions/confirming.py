@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from shoal_placement import nodes_in
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.lanes import Lane
-from shoal_scheduler.decisions.ordering import Entry
-from shoal_scheduler.decisions.pacing import PER_ENTRY, PER_SHARE
+from shoal_scheduler.decisions.ordering import Entry, Ranked
+from shoal_scheduler.decisions.pacing import PER_ENTRY, PER_REWIND, PER_SHARE
 from shoal_scheduler.decisions.passes import Pass, Start
 
-_MOST_WORK = 3000  # A check cannot pause, since the next turn may bring another event.
+_MOST_WORK = 6000  # A check cannot pause, since the next turn may bring another event.
 
 
 def is_harmless(books: Books, current: Pass, older: Pass, entry: Entry, start: Start) -> bool:
@@ -37,28 +37,42 @@ def _at_risk(
     yield older.rebookings.might_meet(entry.lane, start.slices, scarce, meanwhile.stop)
     give_up_at, own = bookings.cost + _MOST_WORK, current.order.rank(entry)
     minutes = {bound for bound in entry.lane.unplanned if bound.is_on_minutes}
-    for (lane, seconds), entries in older.newcomers.items():
-        bookings.cost += PER_ENTRY * len(entries)
+
+    def had_room(first: Entry, seconds: int) -> bool:
+        """Beside the older pass's bookings in front of that job."""
+        scratch, wishes = books.holdings.scratch, first.lane.wishes
+        scratch.rewind(plan, older.booked_before(first), start.slices)
+        bookings.cost += PER_REWIND + PER_SHARE * len(start.slices)
+        return any(scratch.has_room(wish, nodes, meanwhile, seconds) for wish in wishes)
+
+    for lane, entries in older.newcomers.items():
+        bookings.cost += PER_ENTRY * len(entries) // 2
         yield bookings.cost > give_up_at
-        unbooked = (each for each in entries if each.booked_by != current.number)
-        first = min(map(current.order.rank, unbooked), default=own)
-        if first >= own:
+        if not (rivals := _likeliest(current, entries, own)):
             continue
+        shortest = rivals[-1].least_seconds
         if not bookings.backfills:
             yield bool(lane.nodes & nodes)
         elif minutes.intersection(lane.unplanned):
             yield True
         elif any(each.stock in scarce for each in lane.stocks):
-            yield bookings.might_use(lane, seconds, -1, meanwhile)
-        else:
-            # The bookings in front of it, in either plan, may keep it off these nodes.
-            scratch = books.holdings.scratch
-            scratch.rewind(plan, older.booked_before(first[-1]), start.slices)
-            bookings.cost += PER_SHARE * len(start.slices)
-            had_room = any(
-                scratch.has_room(wish, nodes, meanwhile, seconds) for wish in lane.wishes
-            )
-            yield had_room and bookings.might_use(lane, seconds, nodes, meanwhile)
+            yield bookings.might_use(lane, shortest, -1, meanwhile)
+        elif len(rivals) == 1 or had_room(rivals[0], shortest):  # That rules most lanes out.
+            for rival in rivals:
+                seconds = rival.least_seconds
+                yield had_room(rival, seconds) and bookings.might_use(
+                    lane, seconds, nodes, meanwhile
+                )
+
+
+def _likeliest(current: Pass, alike: set[Entry], own: Ranked) -> list[Entry]:
+    """Of those in front that are yet to be booked, each that is shorter than all before it."""
+    found: list[Entry] = []
+    unbooked = (each for each in alike if each.booked_by != current.number)
+    for ranked in sorted(map(current.order.rank, unbooked)):
+        if ranked < own and (not found or ranked[-1].least_seconds < found[-1].least_seconds):
+            found.append(ranked[-1])
+    return found
 
 
 def _scarce_stocks(older: Pass, lane: Lane, times: range) -> set[int]:
@@ -68,7 +82,7 @@ def _scarce_stocks(older: Pass, lane: Lane, times: range) -> set[int]:
         stock: total - wanted - plan.peak(stock, times) - plan.missed_of(stock) - rebooked[stock]
         for stock, wanted, total in lane.booked_stocks
     }
-    for (other, _), entries in older.newcomers.items() if left else ():
+    for other, entries in older.newcomers.items() if left else ():
         for stock, wanted, _ in other.booked_stocks:
             if stock in left:
                 left[stock] -= wanted * sum(each.tasks for each in entries)

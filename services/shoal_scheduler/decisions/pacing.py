@@ -8,7 +8,7 @@ from shoal_placement import EXACT_WORK
 
 # Costs, in about microseconds.
 PER_ENTRY, PER_SEARCH, PER_BATCH, PER_LANE, PER_LAYOUT = 2, 4, 10, 20, 60  # In a pass.
-PER_START, PER_SHARE, PER_VICTIM, PER_REASON = 40, 10, 6, 5
+PER_START, PER_SHARE, PER_VICTIM, PER_REASON, PER_REWIND = 40, 10, 6, 5, 10
 PER_NOTICE, PER_REVIEW, PER_COHORT = 5, 20, 30  # In catching up.
 PER_TREE_STEP, PER_HEAD = 3, 8  # In ranking.
 NODES_PER_UNIT, NODES_JUDGED_PER_UNIT = 14, 40  # Over time, and at one moment.

@@ -34,10 +34,6 @@ _JOBS_WITH_NODES = 1000  # Those further back get a time alone.
 Estimate = tuple[int, int, str]  # A job, its start and its nodes.
 
 
-class _Estimates(dict[int, Estimate]):
-    """The collector would keep taking a plain dictionary for a new one, and go through it all."""
-
-
 class Start(NamedTuple):
     job: Job
     partition: str
@@ -71,7 +67,7 @@ class Pass:
         # Once it has been overtaken: whether a start may go ahead.
         self.vet: Callable[[Pass, Entry, Start], bool] | None = None
         self.has_passed_over = False  # Some job that it has come to is left waiting.
-        self.estimates: dict[int, Estimate] = _Estimates()
+        self.estimates: dict[int, Estimate] = {}
         self.first_start = inf
         # It has opened a gap: by a move, or by a start in one partition of a job booked in another.
         self.calls_for_another = False
@@ -86,8 +82,8 @@ class Pass:
         self._unbooked: deque[Entry] = deque()
         self._booked: set[int] = set()
         self._owners: list[Entry] = []  # Of the plan's bookings.
-        # The waiting jobs that have joined the queue since it began, by lane and least length.
-        self.newcomers: dict[tuple[Lane, int], set[Entry]] = defaultdict(set)
+        # The waiting jobs that have joined the queue since it began.
+        self.newcomers: dict[Lane, set[Entry]] = defaultdict(set)
         self.rebookings = Rebookings()
         self.overrides: list[Rebookings] = []  # Those of the older passes that go on beside it.
         self._work = self._pause_at = pace.work
@@ -110,10 +106,10 @@ class Pass:
 
     def note_departure(self, entry: Entry, *, is_own: bool) -> None:
         """`is_own` is for a job that this pass has started."""
-        if alike := self.newcomers.get(kind := (entry.lane, entry.least_seconds)):
+        if alike := self.newcomers.get(entry.lane):
             alike.discard(entry)
             if not alike:
-                del self.newcomers[kind]
+                del self.newcomers[entry.lane]
         if is_own:
             return
         self._departed.add(entry)
@@ -125,7 +121,7 @@ class Pass:
 
     def note_newcomer(self, entry: Entry) -> None:
         self._taken_aside.add(entry)
-        self.newcomers[entry.lane, entry.least_seconds].add(entry)
+        self.newcomers[entry.lane].add(entry)
         if entry.bookings:
             self.rebookings.note(entry)
 
