@@ -81,6 +81,25 @@ def test_sacctmgr_lists_names_before_associations_and_indents_a_tree(start):
     assert (tree[0], tree[-4:]) == ("root|", [" lab|", "  sub|", "   sub|bin", "   sub|daemon"])
 
 
+def test_sacctmgr_shows_inherited_limits_but_not_a_groups(start):
+    cluster = start(SITE)
+    for words in (
+        "account sci MaxJobs=3 DefaultQOS=normal GrpJobs=7 MaxTRES=cpu=4,mem=1G",
+        "account sub parent=sci MaxTRES=cpu=2",
+        "user daemon account=sci",
+        "user bin account=sub MaxJobs=1",
+    ):
+        cluster.run(f"sacctmgr -i add {words}")
+    show = "sacctmgr -nP show assoc format=account,user,maxjobs,maxtres,grpjobs,defaultqos"
+    assert cluster.run(f"{show} account=sci,sub").splitlines() == [
+        "sci||3|cpu=4,mem=1G|7|normal",
+        "sci|daemon|3|cpu=4,mem=1G||normal",
+        "sub||3|cpu=2,mem=1G||normal",
+        "sub|bin|1|cpu=2,mem=1G||normal",
+    ]
+    assert cluster.run(f"{show} user=bin WOPLimits") == "sub|bin|1|||"
+
+
 @needs_root
 def test_priorities_agree_and_private_data_stays_private(start):
     cluster = start(SITE)

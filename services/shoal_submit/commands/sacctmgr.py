@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shoal_messages.limits import BY_SPELLING, LIMITS
-from shoal_messages.policy import ROOT, Association
+from shoal_messages.limits import BY_SPELLING, LIMITS, Scope
+from shoal_messages.policy import ROOT, Association, Payer
 from shoal_messages.queries import PolicyView
 from shoal_messages.requests import Administer
 from shoal_submit.call import Call
@@ -132,7 +132,7 @@ def _parse(verb: str, kind: str, operands: list[str]) -> _Words:
     for word in operands:
         key, equals, value = word.partition("=")
         value = value.strip("'\"")
-        if not equals and word.lower() in ("where", "set", "withassoc", "tree"):
+        if not equals and word.lower() in ("where", "set", "withassoc", "tree", "woplimits"):
             words.flags.add(word.lower())
             setting = word.lower() == "set" or (setting and word.lower() != "where")
             continue
@@ -161,9 +161,10 @@ def _rows(view: PolicyView, cluster: str, kind: str, words: _Words, in_full: boo
     if kind == "qos":
         return [qos for qos in view.qos if qos.name in where.get("qos", (qos.name,))]
     members = {member.name: member for member in view.members}
+    tree = _down_the_tree(view.associations)
     rows = [
         Standing(cluster, each, account, members.get(each.user))
-        for each, account in _down_the_tree(view.associations)
+        for each, account in (tree if "woplimits" in words.flags else _with_inherited(tree))
         if each.account in where.get("account", (each.account,))
         and each.user in where.get("user", (each.user,))
     ]
@@ -182,6 +183,21 @@ def _down_the_tree(associations: list[Association]) -> Iterator[tuple[Associatio
     accounts = {each.account: each for each in associations if not each.user}
     for each in sorted(associations, key=lambda each: (_path(accounts, each.account), each.user)):
         yield each, accounts[each.account]
+
+
+def _with_inherited(
+    tree: Iterator[tuple[Association, Association]],
+) -> Iterator[tuple[Association, Association]]:
+    """A group's limit is shared by those below it, so it is not shown as each one's own."""
+    seen: dict[Payer, Association] = {}
+    for own, account in tree:
+        above, limits = seen.get(own.above, own), dict(own.limits)
+        for name, amounts in above.limits.items():
+            if LIMITS[name].scope is not Scope.GROUP:
+                limits[name] = amounts | limits.get(name, {})
+        default_qos = own.default_qos or above.default_qos
+        seen[own.key] = replace(own, limits=limits, default_qos=default_qos)
+        yield seen[own.key], account
 
 
 def _path(accounts: dict[str, Association], name: str) -> tuple[str, ...]:
