@@ -46,6 +46,7 @@ class Error(Enum):
     QUEUE_FULL = "Resource temporarily unavailable"
     RESERVATION = "Requested reservation is invalid"
     RESERVATION_ACCESS = "Access denied to requested reservation"
+    RESERVATION_STARTED = "Reservation already started"
     RESERVATION_OVERLAP = "Requested reservation overlaps with another reservation"
     TIME_LIMIT = "Requested time limit is invalid (missing or exceeds some limit)"
     TIME_MIN = "Invalid time-min specification (exceeds job's time or other limits)"

@@ -72,6 +72,21 @@ def test_why_points_to_the_output_of_a_task_and_only_if_there_is_some(lab):
     assert "cannot open" in text
 
 
+def test_scontrol_checks_a_reservations_users_and_changes_only_its_end(start):
+    cluster = start(SITE)
+    create = "scontrol create reservation ReservationName=r StartTime=now Duration=60 Nodes=n1"
+    update = "scontrol update ReservationName=r"
+    cluster.run(f"{create} Users=root; {update} Duration+=40; {update} Duration-=10")
+    assert "Duration=01:30:00" in cluster.run("scontrol show reservation r")
+    for command, complaint in (
+        (f"{create} Users=root,nosuch", "Error creating the reservation: Invalid user id"),
+        (f"{update} Users+=-nosuch", "slurm_update error: Invalid user id"),
+        (f"{update} StartTime=now+10minutes", "slurm_update error: Reservation already started"),
+        (f"{update} EndTime+=10", "Invalid EndTime"),
+    ):
+        assert complaint in cluster.run(f"! {command} 2>&1")
+
+
 def test_sacctmgr_lists_names_before_associations_and_indents_a_tree(start):
     cluster = start(SITE)
     cluster.run("sacctmgr -i add account lab; sacctmgr -i add account sub parent=lab")

@@ -12,7 +12,7 @@ from shoal_messages import events as e
 from shoal_messages.answers import Answer, Error, Refused
 from shoal_messages.jobs import JobSpec
 from shoal_messages.policy import Reservation
-from shoal_messages.requests import Administer
+from shoal_messages.requests import PATIENCE_S, Administer
 from shoal_placement import Barrier, NodeSet
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.inventory import Inventory
@@ -59,7 +59,8 @@ def check_access(state: State, spec: JobSpec) -> None:
         raise Refused(Error.RESERVATION, f"there is no reservation {spec.reservation}")
     users, accounts = reservation.users, reservation.accounts
     own_accounts = state.register.accounts_above(state.register.payer(spec))
-    admitted = _admits(users, {spec.user.name}) and _admits(accounts, own_accounts)
+    own_names = {spec.user.name, str(spec.user.uid)}
+    admitted = _admits(users, own_names) and _admits(accounts, own_accounts)
     if not admitted and spec.user.uid != 0:
         raise Refused(Error.RESERVATION_ACCESS, f"it is for {', '.join((*users, *accounts))}")
 
@@ -95,14 +96,9 @@ def administer(books: Books, action: Administer) -> Answer:
 
 
 def _amended(books: Books, old: Reservation, settings: dict[str, str]) -> Reservation:
-    start = int(settings.get("starttime", old.start))
-    end = int(settings.get("endtime", start + old.end - old.start))
-    if "duration" in settings:
-        minutes = parse_limit(settings["duration"])
-        end = start + (_A_YEAR_S if minutes == UNLIMITED else 60 * minutes)
-    if not start or end <= max(start, books.now):
-        raise ValueError("give StartTime, and a Duration or an EndTime that is still to come")
-    new = replace(old, start=start, end=end)
+    new = _retimed(old, settings, int(books.now))
+    if strangers := set(parse_list(settings.get("users-", ""))) - set(old.users):
+        raise ValueError(f"{min(strangers)} is not among its users")
     for key, text in settings.items():
         if parse := _PARSERS.get(field := key.rstrip("+-")):
             new = replace(new, **{field: edited(getattr(new, field), key, parse(text))})
@@ -112,6 +108,25 @@ def _amended(books: Books, old: Reservation, settings: dict[str, str]) -> Reserv
     if not (new.users or new.accounts):
         raise ValueError("give Users or Accounts")
     return replace(new, nodes=hostlist.compress(_choose_nodes(books, new, settings)))
+
+
+def _retimed(old: Reservation, settings: dict[str, str], now: int) -> Reservation:
+    is_active = 0 < old.start <= now
+    if is_active and "starttime" in settings:
+        raise Refused(Error.RESERVATION_STARTED, "change its Duration or EndTime, or delete it")
+    start = int(settings.get("starttime", old.start))
+    end = int(settings.get("endtime", start + old.end - old.start))
+    for key, text in settings.items():
+        if key.startswith("duration"):
+            minutes = parse_limit(text)
+            seconds = _A_YEAR_S if minutes == UNLIMITED else 60 * minutes
+            end = {"+": end + seconds, "-": end - seconds}.get(key[-1], start + seconds)
+    # One that is cut to less than it has had ends at once. An EndTime long past is a slip.
+    if is_active and int(settings.get("endtime", now)) > now - PATIENCE_S:
+        end = max(end, now)
+    elif not start or end <= max(start, now):
+        raise ValueError("give StartTime, and a Duration or an EndTime that is still to come")
+    return replace(old, start=start, end=end)
 
 
 def edited(old: tuple[str, ...], key: str, given: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,0 +1,63 @@
+import pytest
+
+from harness.simulation import ALICE, BOB, EPOCH, ROOT, Simulation
+from shoal_messages.answers import Error
+
+NOW = int(EPOCH)
+
+
+def reserved(words="", start=NOW, minutes=60):
+    site = Simulation()
+    site.administer(
+        f"add reservation r starttime={start} duration={minutes} nodes=n1 users=alice {words}"
+    )
+    return site
+
+
+def update(site, words):
+    return site.ask(site.administration(f"modify reservation r {words}"), ROOT).refusals
+
+
+def test_a_reservation_can_be_moved_only_until_it_starts():
+    site = reserved(start=NOW + 60)
+    assert not update(site, f"starttime={NOW + 120}")
+    site.advance(120)
+    assert update(site, f"starttime={NOW + 600}")[0].error is Error.RESERVATION_STARTED
+    held = site.state.register.reservations["r"]
+    assert (held.start, held.end) == (NOW + 120, NOW + 3720)
+
+
+@pytest.mark.parametrize(
+    ("words", "minutes"),
+    [("duration+=30", 90), ("duration-=10", 50), ("duration=40", 40), (f"endtime={NOW + 900}", 15)],
+)
+def test_an_active_reservation_can_be_extended_or_cut(words, minutes):
+    site = reserved()
+    site.advance(600)
+    assert not update(site, words)
+    assert site.state.register.reservations["r"].end == NOW + 60 * minutes
+
+
+@pytest.mark.parametrize("words", ["duration-=1000", "duration=5", f"endtime={NOW + 599}"])
+def test_a_reservation_that_is_cut_to_what_it_has_had_ends(words):
+    site = reserved()
+    outsider = site.sbatch("-w n1", BOB)
+    site.advance(600)
+    assert "still to come" in update(site, f"endtime={NOW - 86400}")[0].hint
+    assert not update(site, words)
+    assert (site.state.register.reservations, site.status(outsider)) == ({}, "RUNNING")
+
+
+def test_an_extension_may_not_run_into_another_reservation():
+    site = reserved()
+    site.administer(f"add reservation next starttime={NOW + 4000} duration=9 nodes=n1 users=bob")
+    assert update(site, "duration+=30")[0].error is Error.RESERVATION_OVERLAP
+
+
+def test_users_may_be_given_by_number_and_only_its_own_taken_off():
+    site = reserved()
+    assert not update(site, f"users+={BOB.uid}")
+    assert site.status(site.sbatch("--reservation r", BOB)) == "RUNNING"
+    assert update(site, "users-=alcie")[0].hint == "alcie is not among its users"
+    assert not update(site, "users-=alice")
+    assert site.refusal("--reservation r", ALICE).error is Error.RESERVATION_ACCESS
