@@ -75,6 +75,7 @@ class Reason(StrEnum):
     DEPENDENCY_NEVER = "DependencyNeverSatisfied"
     ARRAY_THROTTLE = "JobArrayTaskLimit"
     NODES_UNAVAILABLE = "ReqNodeNotAvail"
+    MAINTENANCE = "ReqNodeNotAvail, Reserved for maintenance"
     BAD_CONSTRAINTS = "BadConstraints"
     PARTITION_DOWN = "PartitionDown"
     PARTITION_INACTIVE = "PartitionInactive"

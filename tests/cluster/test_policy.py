@@ -87,6 +87,19 @@ def test_scontrol_checks_a_reservations_users_and_changes_only_its_end(start):
         assert complaint in cluster.run(f"! {command} 2>&1")
 
 
+def test_a_job_that_waits_for_maintenance_shows_slurms_reason(start):
+    cluster = start(SITE)
+    cluster.run(
+        "scontrol create reservation StartTime=now+30minutes Duration=60 Nodes=ALL Users=root "
+        "Flags=MAINT"
+    )
+    job = cluster.submit("--wrap true")
+    assert cluster.run("squeue -h -o %R") == "(ReqNodeNotAvail, Reserved for maintenance)"
+    record = cluster.run(f"scontrol show job {job}")
+    assert " Reason=ReqNodeNotAvail,_Reserved_for_maintenance " in record
+    assert json.loads(cluster.run("squeue --json"))["jobs"][0]["state_reason"] == "ReqNodeNotAvail"
+
+
 def test_sacctmgr_lists_names_before_associations_and_indents_a_tree(start):
     cluster = start(SITE)
     cluster.run("sacctmgr -i add account lab; sacctmgr -i add account sub parent=lab")

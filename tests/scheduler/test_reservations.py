@@ -61,3 +61,20 @@ def test_users_may_be_given_by_number_and_only_its_own_taken_off():
     assert update(site, "users-=alcie")[0].hint == "alcie is not among its users"
     assert not update(site, "users-=alice")
     assert site.refusal("--reservation r", ALICE).error is Error.RESERVATION_ACCESS
+
+
+def test_every_job_that_a_maintenance_holds_up_says_so_while_it_does():
+    site = Simulation()
+    site.sbatch("-n8 -t 10")
+    waiting = [site.sbatch(f"-N2 -t {minutes}") for minutes in (60, 60, 20, 20)]
+    usual = ["Resources", *["Priority"] * 3]
+    assert [*map(site.status, waiting)] == usual
+    words = f"starttime={NOW + 1800} duration=60 nodes=n1 users=root flags=maint"
+    site.administer(f"add reservation m {words}")
+    maintenance = "ReqNodeNotAvail, Reserved for maintenance"
+    assert [*map(site.status, waiting)] == [maintenance] * 2 + ["Priority"] * 2
+    assert site.status(site.sbatch("-t 60")) == "Priority"  # The other node would do.
+    site.advance(1800)
+    assert [*map(site.status, waiting)] == [maintenance] * 4
+    site.advance(3600)
+    assert [*map(site.status, waiting)] == usual

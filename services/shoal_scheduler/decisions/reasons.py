@@ -7,10 +7,15 @@ from operator import or_
 
 from shoal_messages import events as e
 from shoal_messages.jobs import Reason
+from shoal_messages.policy import Reservation
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.ordering import Entry
 from shoal_scheduler.decisions.pacing import PER_REASON, Pace
 from shoal_scheduler.decisions.planning import Planner
+from shoal_scheduler.decisions.reserving import in_the_way
 from shoal_state import Job
+
+_OUT_OF_DATE = "?"  # Told in place of an obstacle, which it never equals.
 
 
 class Reasons:
@@ -22,8 +27,9 @@ class Reasons:
         # Jobs whose reason may have changed. A set that was once large is slow to pop.
         self._doubtful: dict[int, None] = {}
         self._doubtful_lanes = planner.queue.verdicts.untold
-        self._first_in_line: dict[int, Reason] = {}
-        self._version = -1
+        self._first_in_line: dict[int, str] = {}
+        self._version = self._standing_version = -1
+        self._maintenance: set[tuple[Reservation, bool]] = set()  # And whether it has begun.
 
     @property
     def has_work(self) -> bool:
@@ -39,12 +45,13 @@ class Reasons:
     def log(self, *, replanned: bool) -> None:
         books, reasons, self.outside = self._books, self.outside, {}
         due, self._newly_eligible = self._newly_eligible, set()
+        self._follow_maintenance()
         if books.is_catching_up:
             self._doubtful |= dict.fromkeys(due)
         else:
             due.update(self._follow_plan() if replanned else (), self._some_doubtful())
         for job_id in due:
-            if obstacles := [entry.lane.obstacle for entry in self._queue.entries_of(job_id)]:
+            if obstacles := [*map(self._obstacle, self._queue.entries_of(job_id))]:
                 otherwise = obstacles[0] if all(obstacles) else Reason.PRIORITY
                 reasons[job_id] = self._first_in_line.get(job_id, otherwise)
         changed: dict[str, list[Job]] = defaultdict(list)
@@ -55,6 +62,27 @@ class Reasons:
         for code, jobs in changed.items():
             reason, limit = (code, "") if isinstance(code, Reason) else (Reason.LIMIT, code)
             books.emit_for(jobs, partial(e.JobsWaiting, reason=reason, limit=limit))
+
+    def _obstacle(self, entry: Entry) -> str:
+        books, lane = self._books, entry.lane
+        if lane.obstacle or not self._maintenance:
+            return lane.obstacle
+        if entry.unreserved(books.now).bit_count() >= lane.kind.shape.size.nodes:
+            return ""
+        met = in_the_way(books, lane.barriers, lane.nodes, books.now + entry.seconds)
+        return Reason.MAINTENANCE if any(each.is_maintenance for each in met) else ""
+
+    def _follow_maintenance(self) -> None:
+        """As one is made, changed, begun or ended, any job's reason may change."""
+        books = self._books
+        if self._standing_version == books.standing_version:
+            return
+        self._standing_version, known = books.standing_version, books.state.register.reservations
+        found = {(each, each.start <= books.now) for each in known.values() if each.is_maintenance}
+        if found != self._maintenance:
+            self._maintenance = found
+            for lane in self._queue.lanes:
+                lane.told, self._doubtful_lanes[lane] = _OUT_OF_DATE, None
 
     def _follow_plan(self) -> Iterator[int]:
         """Yields those that were first in line, and those that are."""
@@ -78,7 +106,7 @@ class Reasons:
                     lane.told = lane.obstacle
                     self._doubtful |= dict.fromkeys(lane.jobs)
 
-    def _find_first_in_line(self) -> Iterator[tuple[int, Reason]]:
+    def _find_first_in_line(self) -> Iterator[tuple[int, str]]:
         """Those with nobody in front on any of their nodes."""
         books, wanted = self._books, 0
         in_partitions = map(books.inventory.nodes_in.__getitem__, self._queue.partitions)
@@ -86,6 +114,7 @@ class Reasons:
         for *_, entry in self._planner.front() if everything else ():
             if not entry.lane.nodes & wanted:
                 usable = entry.unreserved(books.now) & books.available
-                yield entry.job, Reason.RESOURCES if usable else Reason.NODES_UNAVAILABLE
+                otherwise = Reason.RESOURCES if usable else Reason.NODES_UNAVAILABLE
+                yield entry.job, self._obstacle(entry) or otherwise
             if (wanted := wanted | (entry.lane.nodes & books.available)) == everything:
                 break

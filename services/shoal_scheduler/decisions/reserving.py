@@ -1,6 +1,6 @@
 """Reservations: making them, and what they mean for a job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -43,6 +43,16 @@ def access(books: Books, name: str) -> tuple[NodeSet, list[Barrier], int]:
         return inventory.pool.everything, barriers, 0
     nodes = nodes_of(books, own)
     return nodes, [*barriers, Barrier(nodes, 0, own.start)], own.end
+
+
+def in_the_way(
+    books: Books, barriers: list[Barrier], nodes: NodeSet, until: float
+) -> Iterator[Reservation]:
+    """The reservations among a job's barriers that take any of these nodes before then."""
+    for each in books.state.register.reservations.values():
+        taken = nodes_of(books, each)
+        if each.start < until and taken & nodes and (taken, each.start, each.end) in barriers:
+            yield each
 
 
 def nodes_of(books: Books, reservation: Reservation) -> NodeSet:

@@ -96,7 +96,7 @@ def _progress(job: JobRow, spec: JobSpec, facts: RunFacts) -> Document:
         "job_state": [
             texts.STATE_NAMES[state] for state in dict.fromkeys((job.outcome, job.state))
         ],
-        "state_reason": job.reason,
+        "state_reason": job.reason.partition(",")[0],
         "dependency": job.dependency,
         "priority": _number(job.priority),
         "nice": spec.nice,

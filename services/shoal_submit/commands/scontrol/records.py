@@ -31,7 +31,7 @@ def job_record(job: JobRow, submit_line: str, style: Style) -> list[str]:
         f"UserId={user.name}({user.uid}) GroupId={user.group}({user.gid}) MCS_label=N/A",
         f"Priority={job.priority} Nice={spec.nice} Account={job.account or NULL} "
         + " ".join([f"QOS={spec.qos or DEFAULT_QOS}", *_optional(WCKey=spec.wckey)]),
-        f"JobState={STATE_NAMES[job.state]} Reason={job.reason} "
+        f"JobState={STATE_NAMES[job.state]} Reason={job.reason.replace(' ', '_')} "
         f"Dependency={job.dependency or NULL}",
         f"Requeue={int(bool(spec.requeue))} Restarts={job.attempt} "
         f"BatchFlag={int(bool(spec.payload))} Reboot=0 "
