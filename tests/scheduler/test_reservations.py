@@ -78,3 +78,23 @@ def test_every_job_that_a_maintenance_holds_up_says_so_while_it_does():
     assert [*map(site.status, waiting)] == [maintenance] * 4
     site.advance(3600)
     assert [*map(site.status, waiting)] == usual
+
+
+def test_a_job_that_its_reservation_has_no_room_for_has_no_estimate_and_keeps_no_room():
+    site = reserved(minutes=1)
+    _, second = site.sbatch("--reservation r -c4"), site.sbatch("--reservation r -c4")
+    outsider = site.sbatch("-w n1", BOB)
+    assert site.estimates() == {outsider: NOW + 60}
+    assert site.refusal("--test-only --reservation r").error is Error.NODE_CONFIG
+    site.advance(60)
+    assert site.status(second) == "ReservationDeleted"
+
+
+def test_a_job_is_booked_for_only_what_is_left_of_its_reservation():
+    site = reserved()
+    first, outsider = site.sbatch("--reservation r -c4 -t 30"), site.sbatch("-w n1 -c4", BOB)
+    second = site.sbatch("--reservation r -c4 -t 600")
+    assert site.estimates() == {second: NOW + 1800, outsider: NOW + 3600}
+    site.advance(1800)
+    site.finish(first)
+    assert site.job(second).run.terms.minutes == 30

@@ -14,6 +14,7 @@ from shoal_scheduler.decisions.lanes import Lane, passes_limit
 from shoal_scheduler.decisions.ordering import Entry
 from shoal_scheduler.decisions.pacing import NODES_PER_UNIT, PER_SEARCH
 from shoal_scheduler.decisions.quotas import Bound, demand
+from shoal_scheduler.decisions.reserving import before_closing
 from shoal_syntax import hostlist
 from shoal_syntax.durations import MAX_MINUTES, UNLIMITED
 
@@ -162,13 +163,18 @@ class Bookings:
         plan.use_only(self._available)
         outcome, start = plan.outcome, 0
         work = outcome.work
+        if lane.closes_at < _NEVER:
+            starts = range(earliest, int(lane.closes_at))
+            earliest, seconds = before_closing(plan, lane.booked_wishes[-1], starts, seconds)
+            if not earliest:
+                return 0
         # The last wish is what it needs, without what it merely prefers.
         for wish in reversed(lane.booked_wishes):
             if start := plan.later(wish, earliest, seconds, former):
                 break
         self.cost += PER_SEARCH + (outcome.work - work) // NODES_PER_UNIT
         if start and outcome.earliest and len(lane.wishes) == 1:
-            self._not_before[lane, seconds] = start
+            self._not_before[lane, entry.seconds] = start
         for footprint, _ in lane.footprints:
             self._booked_in.add(footprint)
         if start and self._allowances:

@@ -1,5 +1,6 @@
 """Reservations: making them, and what they mean for a job."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
@@ -13,7 +14,7 @@ from shoal_messages.answers import Answer, Error, Refused
 from shoal_messages.jobs import JobSpec
 from shoal_messages.policy import Reservation
 from shoal_messages.requests import PATIENCE_S, Administer
-from shoal_placement import Barrier, NodeSet
+from shoal_placement import Barrier, NodeSet, Plan, Wish
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.inventory import Inventory
 from shoal_state import State
@@ -43,6 +44,19 @@ def access(books: Books, name: str) -> tuple[NodeSet, list[Barrier], int]:
         return inventory.pool.everything, barriers, 0
     nodes = nodes_of(books, own)
     return nodes, [*barriers, Barrier(nodes, 0, own.start)], own.end
+
+
+def before_closing(plan: Plan, wish: Wish, starts: range, seconds: int) -> tuple[int, int]:
+    """A job's first start among these, and its time as cut to their end. 0 if it has none."""
+    cut_from = max(starts.stop - seconds + 1, starts.start)
+    if start := plan.soonest(wish, range(starts.start, cut_from), seconds):
+        return start, seconds
+
+    def fits_from(moment: int) -> bool:
+        return bool(plan.soonest(wish, range(moment, moment + 1), starts.stop - moment))
+
+    start = cut_from + bisect_left(range(cut_from, starts.stop), True, key=fits_from)
+    return (start, starts.stop - start) if start < starts.stop else (0, 0)
 
 
 def in_the_way(

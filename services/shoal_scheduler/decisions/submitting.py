@@ -70,6 +70,6 @@ def _forecast(books: Books, planner: Planner, job: Job) -> Forecast:
         start = as_estimate(start, books.now)
         forecasts.append(Forecast(start, cpus, bookings.nodelist(nodes), terms.partition))
     if not forecasts:
-        hint = "the nodes that it needs are down or drained, or a limit will never let it start"
+        hint = "its nodes are down or drained, or a limit or its reservation's end keeps it out"
         raise Refused(Error.NODE_CONFIG, hint)
     return min(forecasts, key=lambda forecast: forecast.start)
