@@ -172,6 +172,7 @@ class Explain(Action, frozen=True):
 
     as_of: float
     job: int
+    tasks: str = ""  # Which of an array's waiting tasks, if not all.
 
 
 class Reconfigure(Action, frozen=True):

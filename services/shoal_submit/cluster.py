@@ -207,8 +207,8 @@ class Cluster:
     async def usage(self, question: SumUsage) -> list[tuple[str, str, int]]:
         return msgspec.msgpack.decode(await self._whole(question), type=list[tuple[str, str, int]])
 
-    async def explain(self, job: int) -> Answer | None:
-        action = Explain(time.time(), job)
+    async def explain(self, job: int, tasks: str = "") -> Answer | None:
+        action = Explain(time.time(), job, tasks)
         return await calls.ask_of_plan(self._backend.bus, self._call.caller, action, self._trace)
 
     async def view(self, with_nodes: bool = False, only: tuple[str, ...] = ()) -> ClusterView:

@@ -63,6 +63,28 @@ def test_the_command_that_why_offers_starts_the_job(lab, options, key):
     assert set(lab.finish(job).split()) == {"COMPLETED|0:0"}
 
 
+def test_why_gives_the_named_tasks_start_and_advice_under_a_limit(start):
+    cluster = start(SITE)
+    cluster.run("sacctmgr -i add account lab; sacctmgr -i add user $(id -un) account=lab")
+    job = cluster.submit("-H -A lab -c2 --wrap true")
+    cluster.run("sacctmgr -i modify account lab set MaxWall=30:00 MaxTRES=cpu=1")
+    text = cluster.run(f"scontrol release {job}; swhy {job}")
+    cluster.run(re.search("scontrol update .* TimeLimit=30:00 CPUsPerTask=1", text)[0])
+    assert cluster.finish(job) == "COMPLETED|0:0"
+    cluster.run("sacctmgr -i modify account lab set MaxWall=-1 MaxTRES=cpu=-1")
+    cluster.submit(f"-c2 --wrap '{UNTIL_GO}'")
+    array = cluster.submit("-a 1-10 -c2 -t 5 --wrap true")
+    first, last = (
+        datetime.fromisoformat(re.search(f"{who} should start by (.*), on n1", text)[1])
+        for who, text in (
+            ("Its first task", cluster.run(f"swhy {array}")),
+            ("It", cluster.run(f"swhy {array}_10")),
+        )
+    )
+    assert last - first == timedelta(minutes=45)
+    cluster.go()
+
+
 def test_why_points_to_the_output_of_a_task_and_only_if_there_is_some(lab):
     array = lab.submit("-a 1-2 --wrap 'exit 3'")
     unopened = lab.submit("-o /dev/null/out --wrap true")

@@ -188,8 +188,11 @@ class Simulation:
     def estimates(self):
         return {job: start for job, (start, _) in self.plan().items()}
 
-    def why(self, id):
-        return self._ask_of_plan(r.Explain(self.now, id)).lines
+    def explanation(self, id, tasks=""):
+        return self._ask_of_plan(r.Explain(self.now, id, tasks))
+
+    def why(self, id, tasks=""):
+        return self.explanation(id, tasks).lines
 
     def events(self, kind):
         turns = (msgspec.json.decode(message, type=e.Turn) for message in self.log)

@@ -193,7 +193,7 @@ def test_minutes_that_never_fade_give_no_estimate_and_keep_no_room():
     site = with_accounts(f"{SMALL}PriorityDecayHalfLife=0", "grptresmins=cpu=70")
     _, second = site.sbatch("-t 60"), site.sbatch("-t 60")
     assert site.estimates() == {}
-    assert "Usage never fades" in site.why(second)[-1]
+    assert "Usage never fades" in " ".join(site.why(second))
     assert site.status(site.sbatch("-t 10")) == "RUNNING"
 
 

@@ -98,13 +98,17 @@ def limit_passed(partition: Partition, asked: Resources, minutes: int) -> Reason
 
 def _check_limits(partition: Partition, config: Config, spec: JobSpec, minutes: int) -> None:
     passed = limit_passed(partition, spec.resources, minutes)
-    if not passed or config.enforce_limits is Enforcement.NO:
-        return
+    if passed and config.enforce_limits is not Enforcement.NO:
+        error = Error.TIME_LIMIT if passed is Reason.PARTITION_TIME_LIMIT else Error.NODE_COUNT
+        raise Refused(error, describe_limit(partition, passed, minutes))
+
+
+def describe_limit(partition: Partition, passed: Reason, minutes: int) -> str:
     if passed is Reason.PARTITION_TIME_LIMIT:
         asked, limit = short_limit(minutes), short_limit(partition.max_minutes)
-        raise Refused(Error.TIME_LIMIT, f"asked for {asked}; {partition.name} allows {limit}")
+        return f"asked for {asked}; {partition.name} allows {limit}"
     allowed = f"{max(partition.min_nodes, 1)} to {partition.max_nodes or 'any number of'} nodes"
-    raise Refused(Error.NODE_COUNT, f"a job in {partition.name} may have {allowed}")
+    return f"a job in {partition.name} may have {allowed}"
 
 
 def _check_access(partition: Partition, config: Config, caller: Caller) -> None:

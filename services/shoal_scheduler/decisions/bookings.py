@@ -9,13 +9,11 @@ from shoal_placement import NodeSet, Plan, Slice, Wish, booked_nodes, booked_sta
 from shoal_scheduler.decisions.allowances import Allowance
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.footprints import Footprint
-from shoal_scheduler.decisions.inventory import natural_order
 from shoal_scheduler.decisions.lanes import Lane, passes_limit
 from shoal_scheduler.decisions.ordering import Entry
 from shoal_scheduler.decisions.pacing import NODES_PER_UNIT, PER_SEARCH
 from shoal_scheduler.decisions.quotas import Bound, demand
 from shoal_scheduler.decisions.reserving import before_closing
-from shoal_syntax import hostlist
 from shoal_syntax.durations import MAX_MINUTES, UNLIMITED
 
 _NEVER = 2**62
@@ -217,5 +215,4 @@ class Bookings:
 
     def nodelist(self, nodes: Collection[int]) -> str:
         self.cost += PER_SEARCH * len(nodes)
-        names = map(self._books.inventory.names.__getitem__, nodes)
-        return hostlist.compress(sorted(names, key=natural_order))
+        return self._books.inventory.nodelist(nodes)

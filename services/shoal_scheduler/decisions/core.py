@@ -25,6 +25,7 @@ from shoal_scheduler.decisions.leases import Leases
 from shoal_scheduler.decisions.pacing import USUAL, Pace
 from shoal_scheduler.decisions.waiting import Waiting
 from shoal_state import State, forget_old
+from shoal_syntax.tasks import TaskSet
 
 _MAX_ESTIMATES = 400_000  # Keeps the answer inside a message.
 
@@ -150,16 +151,13 @@ class Scheduler:
         job = self.state.jobs.get(action.job)
         if not job or ("jobs" in barred and job.spec.user.uid != caller.uid):
             return Answer(over=True)
-        asks_when = r.Estimate(action.as_of, (job.id,))
         may_be_queued = books.is_catching_up or self._waiting.planner.queue.entries_of(job.id)
-        needs_plan = may_be_queued and not job.run
-        answer = self._estimate(books, caller, asks_when) if needs_plan else Answer()
-        if answer.pending:
-            return answer
-        lines = explaining.explain(books, self._waiting.planner, job, barred)
-        return Answer(
-            over=bool(job.run or job.ending), lines=tuple(lines), estimates=answer.estimates
-        )
+        if may_be_queued and not job.run and not self._has_estimates(action.as_of):
+            return Answer(pending=True)
+        tasks = TaskSet.parse(action.tasks) if action.tasks else TaskSet()
+        lines, estimate = explaining.explain(books, self._waiting.planner, job, tasks, barred)
+        estimates = [estimate] if estimate else []
+        return Answer(over=bool(job.run or job.ending), lines=tuple(lines), estimates=estimates)
 
     def _reconfigure(self, books: Books, caller: r.Caller, _action: r.Reconfigure) -> Answer:
         controlling.require_admin(books, caller)

@@ -1,48 +1,34 @@
 """Why a job waits, from the same queue, core and plan that decide it."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import compress, islice
+from contextlib import suppress
+from itertools import islice, takewhile
 from math import ceil
-from shlex import quote
 
 from msgspec.structs import replace
 
-from shoal_config.model import Memory, NodeStatus, Per, Preemption
+from shoal_config.model import Preemption
 from shoal_messages.answers import Refused
-from shoal_messages.jobs import JobState, Reason, Resources, Terms
-from shoal_messages.limits import Measure
-from shoal_placement import Verdict, booked_start
-from shoal_scheduler.decisions.bookings import ENDLESS_S
+from shoal_messages.jobs import JobState, Reason
+from shoal_placement import booked_nodes, booked_start
+from shoal_scheduler.decisions import shortages
+from shoal_scheduler.decisions.admission import describe_limit, limit_passed
+from shoal_scheduler.decisions.advising import Adviser, minutes_left
+from shoal_scheduler.decisions.bookings import ENDLESS_S, as_estimate
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.lanes import Lane
 from shoal_scheduler.decisions.ordering import Entry
+from shoal_scheduler.decisions.passes import Estimate
 from shoal_scheduler.decisions.planning import Planner
-from shoal_scheduler.decisions.reserving import nodes_of
-from shoal_scheduler.decisions.sizing import size_in
+from shoal_scheduler.decisions.quotas import Bound, against_ever
+from shoal_scheduler.decisions.reserving import in_the_way
 from shoal_state import Job, Run
-from shoal_syntax import hostlist
 from shoal_syntax.durations import MAX_MINUTES, short_limit
-from shoal_syntax.quantities import format_size
+from shoal_syntax.tasks import TaskSet
 
 _MOST_IN_FRONT = 500  # Counting more would hold up other requests.
 _MOST_OUTAGES = 5
 _MOST_CONDITIONS = 10
-_UPDATE_KEYS = {
-    "--time": "TimeLimit",
-    "--nodes": "NumNodes",
-    "--ntasks": "NumTasks",
-    "--cpus-per-task": "CPUsPerTask",
-    "--mem": "MinMemoryNode",
-    "--mem-per-cpu": "MinMemoryCPU",
-}
-_BUSY = {
-    Verdict.USABLE: "with room",
-    Verdict.BUSY_CPUS: "with too few free CPUs",
-    Verdict.BUSY_MEMORY: "with too little free memory",
-    Verdict.BUSY_GRES: "with too few free GPUs or other resources",
-    Verdict.UNAVAILABLE: "down or drained",
-}
 _PLAIN = {
     Reason.HELD_BY_USER: "It is held. `scontrol release {job}` lets it start.",
     Reason.HELD_BY_ADMIN: "An administrator has held it, and one must release it.",
@@ -54,32 +40,86 @@ _PLAIN = {
     Reason.PARTITION_DOWN: "Its partition is down.",
     Reason.PARTITION_INACTIVE: "Its partition is inactive.",
     Reason.PARTITION_CONFIG: "Its partition is no longer in the configuration.",
-    Reason.PARTITION_TIME_LIMIT: "Its time limit is over its partition's MaxTime.",
-    Reason.PARTITION_NODE_LIMIT: "Its node count is outside what its partition allows.",
     Reason.RESERVATION_DELETED: "Its reservation has ended. Update it to have none, or cancel it.",
 }
 
 
-def explain(books: Books, planner: Planner, job: Job, barred: Collection[str]) -> Iterator[str]:
-    """`barred` has the values of PrivateData that hold for whoever asks."""
-    name_others = "jobs" not in barred
+def explain(
+    books: Books, planner: Planner, job: Job, tasks: TaskSet, barred: Collection[str]
+) -> tuple[list[str], Estimate | None]:
+    """`tasks` are those of an array that are asked about, if not all. The estimate is the first's.
+
+    `barred` has the values of PrivateData that hold for whoever asks.
+    """
     if job.run:
-        yield from _interruption(books, job, job.run, name_others=name_others)
-        return
-    if not (entries := planner.queue.entries_of(job.id)):
+        return [*_interruption(books, job, job.run, name_others="jobs" not in barred)], None
+    entries = planner.queue.entries_of(job.id)
+    place, planned = 0, _planned_tasks(books, job, entries)
+    if job.tasks and tasks and (named := job.tasks & tasks):
+        place = len([*islice(takewhile(named.first.__gt__, job.tasks), planned)])
+        job = replace(job, tasks=named)
+    if job.tasks and len(job.tasks) == 1:
+        job = replace(job, task=job.tasks.first, tasks=None)
+    if not entries:
+        return [*_exclusion(books, planner, job)], None
+    if place == planned:
+        return [f"It waits behind its array's next {planned:,} tasks, where the plan ends."], None
+    booking = next((each.bookings[place] for each in entries if len(each.bookings) > place), b"")
+    lines = [*_in_queue(books, planner, job, booking, barred)]
+    if booking:
+        start = max(as_estimate(booked_start(booking), books.now), int(books.now))
+        return lines, (job.id, start, books.inventory.nodelist(booked_nodes(booking)))
+    if (name := job.spec.reservation) and not all(each.lane.is_parked for each in entries):
+        lines.append(f"Its reservation, {name}, ends before there is room, unless jobs end early.")
+    return lines, None
+
+
+def _planned_tasks(books: Books, job: Job, entries: tuple[Entry, ...]) -> int:
+    """How many have bookings that their array's throttle would let them keep."""
+    booked, array = entries[0].tasks if entries else 0, books.state.arrays.get(job.array_id)
+    return (
+        min(booked, max(array.throttle - array.running, 1)) if array and array.throttle else booked
+    )
+
+
+def _exclusion(books: Books, planner: Planner, job: Job) -> Iterator[str]:
+    """For a job that is not in the queue."""
+    if job.reason not in (Reason.PARTITION_TIME_LIMIT, Reason.PARTITION_NODE_LIMIT):
         text = _PLAIN.get(job.reason, "It is about to be looked at.")
         yield text.format(job=job.label, dependency=_open_conditions(job))
+        return
+    for terms in job.terms:
+        partition = books.inventory.partitions.get(terms.partition)
+        if partition and (passed := limit_passed(partition, job.spec.resources, terms.minutes)):
+            limit = describe_limit(partition, passed, terms.minutes)
+            yield f"It is outside its partition's limits: {limit}."
+            yield "It can never start there, unless the job or the limit is changed."
+            with suppress(Refused):  # The cluster has also lost something that it names.
+                yield from Adviser(books, planner, job, terms).advice()
+
+
+def _in_queue(
+    books: Books, planner: Planner, job: Job, booking: bytes, barred: Collection[str]
+) -> Iterator[str]:
     runs = (each.run for each in books.holdings.leaving)
     if yielding := sum(bool(run.doomed and run.doomed.by == job.id) for run in runs):
         yield f"Room is being made for it: {yielding} preempted, and yet to end."
-    _, booked_at, _ = planner.estimates.get(job.id, (0, 0, ""))
-    for entry in entries:
-        entry.lane.judge(books)
-        yield from _hindrances(books, entry.lane, entry.seconds, booked_at, barred)
-        if not entry.lane.passed and not entry.lane.is_parked:
-            yield from _competition(books, planner, job, entry, name_others)
-        if entry.bookings and booked_start(entry.bookings[0]) >= ENDLESS_S:
-            yield "It waits for a job with no time limit, which its estimate counts as a year."
+    booked_at = booked_start(booking) if booking else 0
+    queued_in = {each.group.partition for each in planner.queue.entries_of(job.id)}
+    for terms in (each for each in job.terms if each.partition in queued_in):
+        entry = planner.queue.entry_for(job, terms)  # A later task stands behind its array.
+        (lane := entry.lane).judge(books)
+        if lane.passed:
+            yield from _limit(books, lane, lane.passed, terms.minutes)
+        else:
+            until = max(books.now + entry.seconds, booked_at)
+            yield from _hindrances(books, job, lane, until, barred)
+        if not (lane.passed or lane.is_parked):
+            yield from _competition(books, planner, entry, name_others="jobs" not in barred)
+        if not yielding:
+            yield from Adviser(books, planner, job, terms).advice()
+    if booked_at >= ENDLESS_S:
+        yield "It waits for a job with no time limit, which its estimate counts as a year."
 
 
 def _open_conditions(job: Job) -> str:
@@ -122,72 +162,45 @@ def _interruption(books: Books, job: Job, run: Run, *, name_others: bool) -> Ite
         yield "The time that it spends suspended does not count against its time limit."
 
 
-def _hindrances(
-    books: Books, lane: Lane, seconds: int, booked_at: int, barred: Collection[str]
-) -> Iterator[str]:
-    state, shape, own = books.state, lane.kind.shape, lane.kind.reservation
-    if bound := lane.passed:
-        used = books.quotas.in_use(bound, books.now)
-        yield f"It would pass a limit: {bound}, of which {used:,.0f} is taken."
-        each_minute = lane.tres[bound.resource] * (bound.limit.measure is Measure.TRES_MINUTES)
-        if each_minute and 0 < (left := int((bound.most - used) / each_minute)) < seconds // 60:
-            yield f"With --time={short_limit(left)} or less it would keep to that."
-        if bound.is_on_minutes and not state.config.half_life_s:
-            yield (
-                "Usage never fades (PriorityDecayHalfLife=0), so it has no start estimate. It "
-                "cannot start unless the limit is raised, or running jobs end early."
-            )
+def _limit(books: Books, lane: Lane, bound: Bound, minutes: int) -> Iterator[str]:
+    used = books.quotas.in_use(bound, books.now)
+    if (alone := against_ever(lane.kind.bounds, lane.tres, minutes)) or not used:
+        yield f"It would pass a limit even alone: {alone or bound}."
+        yield "It can never start, unless the job or the limit is changed."
         return
-    for licence in shape.resources.licenses if lane.obstacle == Reason.LICENSES else ():
-        free = books.holdings.licences[licence.name].total - state.licenses_used.get(
-            licence.name, 0
+    yield f"It would pass a limit: {bound}, of which {used:,.0f} is taken."
+    if bound.is_on_minutes and 0 < (left := minutes_left(books, lane, bound)) < minutes:
+        yield f"What is left is enough for it to run for {short_limit(left)}."
+    if bound.is_on_minutes and not books.state.config.half_life_s:
+        yield (
+            "Usage never fades (PriorityDecayHalfLife=0), so it has no start estimate. It "
+            "cannot start unless the limit is raised, or running jobs end early."
         )
+
+
+def _hindrances(
+    books: Books, job: Job, lane: Lane, until: float, barred: Collection[str]
+) -> Iterator[str]:
+    state = books.state
+    for licence in job.spec.resources.licenses if lane.obstacle == Reason.LICENSES else ():
+        total = books.holdings.licences[licence.name].total
+        free = total - state.licenses_used.get(licence.name, 0)
         yield f"It needs {licence.count} of the licence {licence.name}, with {free} free."
-    verdicts = books.load.explain(lane.wishes[-1].request, books.available)
-    suited = bytes(compress(verdicts, map(int, f"{lane.nodes:b}"[::-1])))
-    tally = ", ".join(f"{n} {text}" for each, text in _BUSY.items() if (n := suited.count(each)))
-    needs = (
-        f"It needs {shape.size.nodes} of the {len(suited)} nodes in {shape.partition} that suit it"
-    )
-    yield f"{needs}: {tally}." if tally else f"{needs}."
+    yield from shortages.census(books, job, lane)
     if lane.obstacle is Reason.NODES_UNAVAILABLE and "nodes" not in barred:
-        yield from islice(_outages(books, lane), _MOST_OUTAGES)
-    for each in state.register.reservations.values():
-        nodes = nodes_of(books, each)
-        bars = (nodes, each.start, each.end) in lane.barriers
-        if each.name == own and each.start > books.now:
-            yield f"Its reservation, {own}, has not begun."
-        elif bars and nodes & lane.nodes and each.start < max(books.now + seconds, booked_at):
-            kind = "maintenance" if each.is_maintenance else "reservation"
-            which = f" {each.name}, on {each.nodes}" * ("reservations" not in barred)
-            yield f"It would run into the {kind}{which}."
-
-
-def _outages(books: Books, lane: Lane) -> Iterator[str]:
-    """Of the nodes that it names, if any of those is out, or else of all that suit it."""
-    inventory, out = books.inventory, lane.nodes & ~books.available
-    out = out & inventory.named(lane.kind.shape.resources.nodelist) or out
-    alike: dict[str, list[str]] = defaultdict(list)
-    for name in compress(inventory.names, map(int, f"{out:b}"[::-1])):
-        node = books.state.nodes[name]
-        how = {NodeStatus.DRAIN: "Drained", NodeStatus.DOWN: "Down"}.get(
-            node.status, "Not responding"
-        )
-        alike[how + f" ({node.reason})" * bool(node.reason)].append(name)
-    return (f"{how}: {hostlist.compress(names)}." for how, names in alike.items())
-
-
-def _advice(job: Job, option: str, latitude: str = "") -> Iterator[str]:
-    yield f"With {option}{latitude} it would start now."
-    name, _, value = option.partition("=")
-    if name in _UPDATE_KEYS:
-        yield f"  scontrol update JobId={quote(job.label)} {_UPDATE_KEYS[name]}={value}"
+        yield from islice(shortages.outages(books, lane), _MOST_OUTAGES)
+    if (own := state.register.reservations.get(job.spec.reservation)) and own.start > books.now:
+        yield f"Its reservation, {own.name}, has not begun."
+    for each in in_the_way(books, lane.barriers, lane.nodes, until):
+        kind = "maintenance" if each.is_maintenance else "reservation"
+        which = f" {each.name}, on {each.nodes}" * ("reservations" not in barred)
+        yield f"It would run into the {kind}{which}."
 
 
 def _competition(
-    books: Books, planner: Planner, job: Job, entry: Entry, name_others: bool
+    books: Books, planner: Planner, entry: Entry, *, name_others: bool
 ) -> Iterator[str]:
-    queue, lane = planner.queue, entry.lane
+    lane = entry.lane
     ahead = [each[-1] for each in islice(planner.ahead_of(entry), _MOST_IN_FRONT)]
     rivals = {e.job: None for e in ahead if e.lane.nodes & lane.nodes and not e.lane.is_parked}
     if rivals:
@@ -199,46 +212,3 @@ def _competition(
             + f", first {names}" * name_others
             + "."
         )
-    trial, is_whole = planner.trial(entry)
-    if not is_whole:
-        return
-    minutes, partition = entry.seconds // 60, lane.kind.shape.partition
-    if 0 < (longest := trial.longest(lane, 1, minutes)) < minutes:
-        # A minute is left for acting on the advice.
-        yield from _advice(job, f"--time={short_limit(max(longest - 1, 1))}", " or less")
-    for options in _smaller(job.spec.resources, lane):
-        for option, resources in options:
-            try:
-                terms = Terms(partition, minutes, size_in(books.inventory, partition, resources))
-            except Refused:
-                continue
-            smaller = queue.lane(replace(job.spec, resources=resources), terms)
-            if trial.longest(smaller, minutes, minutes):
-                yield from _advice(job, option)
-                break
-
-
-def _halves(amount: int, least: int = 1) -> list[int]:
-    """Every value just below a small amount, and ever smaller ones below a large one."""
-    values = {amount - step for step in range(1, 9) if amount <= 16}
-    values |= {amount >> shift for shift in range(1, 8)}
-    return sorted((value for value in values if value >= least), reverse=True)
-
-
-def _smaller(asked: Resources, lane: Lane) -> Iterator[list[tuple[str, Resources]]]:
-    """For each thing that could be asked less of, the ways to, from the mildest."""
-    yield [
-        (f"--nodes={count}", replace(asked, min_nodes=count, max_nodes=count))
-        for count in _halves(asked.min_nodes)
-    ]
-    yield [(f"--ntasks={count}", replace(asked, tasks=count)) for count in _halves(asked.tasks)]
-    yield [
-        (f"--cpus-per-task={count}", replace(asked, cpus_per_task=count))
-        for count in _halves(asked.cpus_per_task)
-    ]
-    if memory := lane.kind.shape.size.memory:
-        option = "--mem" if memory.per is Per.NODE else f"--mem-per-{memory.per}"
-        yield [
-            (f"{option}={format_size(mb)}", replace(asked, memory=Memory(mb, memory.per)))
-            for mb in _halves(memory.mb, least=100)
-        ]

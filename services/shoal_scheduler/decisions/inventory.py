@@ -77,6 +77,9 @@ class Inventory:
             digits[index] = _ONE
         return int(digits[::-1], 2)
 
+    def nodelist(self, nodes: Iterable[int]) -> str:
+        return hostlist.compress(sorted(map(self.names.__getitem__, nodes), key=natural_order))
+
     def named(self, nodelist: str) -> NodeSet:
         try:
             return self.node_set(hostlist.expand(nodelist)) if nodelist else 0

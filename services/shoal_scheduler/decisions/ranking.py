@@ -20,6 +20,8 @@ def may_preempt(state: State, job: Job, partition: str) -> bool:
     """Whether any job could stand below it."""
     if state.config.preempt_type == "preempt/qos":
         return bool(state.register.qos_of(job.spec).preempts)
+    if state.config.preempt_type == "preempt/none":
+        return False
     return any(each.priority_tier < _tier(state, partition) for each in state.config.partitions)
 
 

@@ -19,6 +19,7 @@ from shoal_scheduler.decisions.ranking import may_preempt, preemption, standing
 from shoal_scheduler.decisions.shapes import place
 from shoal_state import Job
 
+TRIAL_WORK = 3000  # For a search that only answers a question. More would hold up other requests.
 _TASKS_AT_ONCE = 32  # Of one array.
 _SORTED_AT_ONCE = 500
 
@@ -47,7 +48,7 @@ class Search:
 
     def __init__(self, books: Books, among: list[Holding]) -> None:
         self._books, self._among, self._leaving = books, among, books.holdings.leaving
-        self._soon = Load(books.inventory.pool, like=books.load)  # Once those leaving have gone.
+        self.soon = Load(books.inventory.pool, like=books.load)  # Once those leaving have gone.
         self._candidates: dict[tuple[str, str], list[list[_Candidate]]] = {}  # In sorted batches.
         self._spoken_for: set[int] = set()
         self._set_aside: dict[Bound, float] = {}
@@ -57,7 +58,7 @@ class Search:
         """Between the rooms, it yields the work that it has done."""
         state = self._books.state
         for holding in self._leaving:
-            yield _each(self._soon.release, holding.slices)
+            yield _each(self.soon.release, holding.slices)
         for _, minus_priority, *_, partition, entry in front:
             for _ in range(min(entry.tasks, _TASKS_AT_ONCE)):
                 if not entry.is_queued or (entry.lane, entry.seconds) in self._hopeless:
@@ -65,10 +66,10 @@ class Search:
                 job = state.jobs[entry.job]
                 slices, victims = yield from self._choose(job, entry)
                 if not (slices and self._is_within_limits(entry, slices)):
-                    yield sum(_each(self._soon.claim, victim.freed) for victim in victims)
+                    yield sum(_each(self.soon.claim, victim.freed) for victim in victims)
                     self._hopeless.add((entry.lane, entry.seconds))
                     break
-                yield _each(self._soon.claim, slices)
+                yield _each(self.soon.claim, slices)
                 self._spoken_for.update(victim.job.id for victim in victims)
                 if victims:
                     wanted = Start(job, partition, slices, entry.seconds // 60, -minus_priority)
@@ -76,11 +77,18 @@ class Search:
                 if job.tasks and state.arrays[job.array_id].throttle:
                     break
 
+    def clear_for(self, job: Job, partition: str) -> Iterator[int]:
+        """Takes off the load all that the job could have by preempting. Yields the work."""
+        for holding in self._leaving:
+            yield _each(self.soon.release, holding.slices)
+        for candidate in merge(*(yield from self._candidates_for(job, partition))):
+            yield _each(self.soon.release, _victim(candidate).freed)
+
     def _choose(
         self, job: Job, entry: Entry
     ) -> Generator[int, None, tuple[list[Slice], list[Victim]]]:
         """Where it would go and who must give way. Those are taken off the load."""
-        books, soon, lane = self._books, self._soon, entry.lane
+        books, soon, lane = self._books, self.soon, entry.lane
         usable = books.available & entry.unreserved(books.now)
         fit = partial(place, soon, [wish.request for wish in lane.wishes], usable)
         per_fit = PER_VICTIM + usable.bit_count() // NODES_JUDGED_PER_UNIT

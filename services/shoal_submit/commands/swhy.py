@@ -14,6 +14,7 @@ from shoal_submit.fields import texts
 from shoal_submit.fields.model import Style, decode_facts
 from shoal_submit.options import HELP_WITH_H, Command, Values
 from shoal_syntax.durations import short, short_limit
+from shoal_syntax.tasks import TaskSet
 from shoal_syntax.text import printable
 
 _MOST_JOBS = 20
@@ -38,7 +39,7 @@ async def run(call: Call, cluster: Cluster, _values: Values, operands: list[str]
             label = texts.job_label(named.array_id, named.task, named.tasks, 0, style)
             state = texts.STATE_NAMES[job.outcome] + f" ({job.reason})" * (job.outcome == "PD")
             lines = (
-                await _waiting(cluster, job, label, style)
+                await _waiting(cluster, named, label, style)
                 if job.outcome == "PD"
                 else _history(job, label, style)
             )
@@ -52,17 +53,18 @@ async def run(call: Call, cluster: Cluster, _values: Values, operands: list[str]
 
 
 async def _waiting(cluster: Cluster, job: JobRow, label: str, style: Style) -> list[str]:
-    if not (answer := await cluster.explain(job.id)):
+    tasks = job.tasks or ("" if job.task is None else str(job.task))
+    if not (answer := await cluster.explain(job.id, tasks)):
         return ["The scheduler is not answering, so no more is known."]
     if answer.over:
         return ["It has only just left the queue."]
+    subject = "Its first task" if job.tasks and len(TaskSet.parse(job.tasks)) > 1 else "It"
     return [
         *[f"It has been requeued; `sacct -D -j {label}` has its earlier runs."] * bool(job.attempt),
         *answer.lines,
         *(
-            f"It should start by {style.moment(start)}" + f", on {nodes}" * bool(nodes) + "."
-            for job_id, start, nodes in answer.estimates or ()
-            if job_id == job.id
+            f"{subject} should start by {style.moment(start)}, on {nodes}."
+            for _, start, nodes in answer.estimates or ()
         ),
     ]
 
