@@ -1,9 +1,10 @@
+import random
 import re
 import shlex
 
 import pytest
 
-from harness.simulation import BOB, EPOCH, ROOT, SMALL, Simulation, jobs
+from harness.simulation import ALICE, BOB, EPOCH, ROOT, SMALL, Simulation, jobs
 from shoal_config.model import Per
 from shoal_messages import requests as r
 from shoal_syntax.durations import parse_limit
@@ -15,6 +16,7 @@ CHANGES = {
     "NumTasks": lambda text: {"tasks": int(text)},
     "CPUsPerTask": lambda text: {"cpus_per_task": int(text)},
     "MinMemoryNode": lambda text: {"memory": {"mb": parse_megabytes(text), "per": Per.NODE}},
+    "MinMemoryCPU": lambda text: {"memory": {"mb": parse_megabytes(text), "per": Per.CPU}},
 }
 
 
@@ -22,12 +24,12 @@ def advice(site, job, tasks=""):
     return re.findall(r"scontrol update JobId=(.*)", "\n".join(site.why(job, tasks)))
 
 
-def follow(site, command):
+def follow(site, command, caller=ALICE):
     label, *settings = shlex.split(command)
     changes = {}
     for key, value in (each.split("=") for each in settings):
         changes |= CHANGES[key](value)
-    assert not site.ask(r.UpdateJobs(jobs(label), changes)).refusals
+    assert not site.ask(r.UpdateJobs(jobs(label), changes), caller).refusals
 
 
 def limited_after_submission(options, limits):
@@ -212,3 +214,25 @@ def test_only_the_first_few_open_dependencies_are_named():
     assert [*site.why(job)] == [f"It waits for its dependency, {','.join(named[:10])} and 3 more."]
     site.finish(failed, code=1)
     assert site.why(job)[0].startswith(f"Its dependency, afterok:{failed},{named[0]},")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_advice_starts_the_job_whatever_is_in_its_way(seed):
+    rng = random.Random(seed)
+    site = Simulation(
+        f"{SMALL}PartitionName=urgent Nodes=ALL PriorityTier=2 DefaultTime=60\n"
+        f"PreemptType=preempt/partition_prio PreemptMode={rng.choice(['SUSPEND', 'OFF'])}"
+    )
+    site.administer("add account lab", "add user alice account=lab")
+    limits = ["grptres=cpu=6", "maxtres=cpu=3", "maxwall=30", "grptres=node=1", "grpjobs=2"]
+    for step in range(8):
+        size = rng.choice(["-c4", "-c3", "-c1", "-n6", "-N2 -c2", "--mem=3000", "-c2 --mem=2G"])
+        options = f"{size} -t {rng.choice([10, 30, 90])} -p {rng.choice(['main', 'urgent'])}"
+        caller = rng.choice([ALICE, BOB])
+        site.ask(site.submission(options, caller), caller)
+        if step == 4:
+            site.administer(f"modify user alice {rng.choice(limits)}")
+    for job in [job for job in site.state.jobs.values() if not job.run]:
+        if offered := advice(site, job.id):
+            follow(site, rng.choice(offered), ROOT)
+            assert site.job(job.id).run
