@@ -63,6 +63,28 @@ def test_the_command_that_why_offers_starts_the_job(lab, options, key):
     assert set(lab.finish(job).split()) == {"COMPLETED|0:0"}
 
 
+def test_why_gives_the_named_tasks_start_and_advice_under_a_limit(start):
+    cluster = start(SITE)
+    cluster.run("sacctmgr -i add account lab; sacctmgr -i add user $(id -un) account=lab")
+    job = cluster.submit("-H -A lab -c2 --wrap true")
+    cluster.run("sacctmgr -i modify account lab set MaxWall=30:00 MaxTRES=cpu=1")
+    text = cluster.run(f"scontrol release {job}; swhy {job}")
+    cluster.run(re.search("scontrol update .* TimeLimit=30:00 CPUsPerTask=1", text)[0])
+    assert cluster.finish(job) == "COMPLETED|0:0"
+    cluster.run("sacctmgr -i modify account lab set MaxWall=-1 MaxTRES=cpu=-1")
+    cluster.submit(f"-c2 --wrap '{UNTIL_GO}'")
+    array = cluster.submit("-a 1-10 -c2 -t 5 --wrap true")
+    first, last = (
+        datetime.fromisoformat(re.search(f"{who} should start by (.*), on n1", text)[1])
+        for who, text in (
+            ("Its first task", cluster.run(f"swhy {array}")),
+            ("It", cluster.run(f"swhy {array}_10")),
+        )
+    )
+    assert last - first == timedelta(minutes=45)
+    cluster.go()
+
+
 def test_why_points_to_the_output_of_a_task_and_only_if_there_is_some(lab):
     array = lab.submit("-a 1-2 --wrap 'exit 3'")
     unopened = lab.submit("-o /dev/null/out --wrap true")
@@ -72,6 +94,34 @@ def test_why_points_to_the_output_of_a_task_and_only_if_there_is_some(lab):
     assert "cannot open" in text
 
 
+def test_scontrol_checks_a_reservations_users_and_changes_only_its_end(start):
+    cluster = start(SITE)
+    create = "scontrol create reservation ReservationName=r StartTime=now Duration=60 Nodes=n1"
+    update = "scontrol update ReservationName=r"
+    cluster.run(f"{create} Users=root; {update} Duration+=40; {update} Duration-=10")
+    assert "Duration=01:30:00" in cluster.run("scontrol show reservation r")
+    for command, complaint in (
+        (f"{create} Users=root,nosuch", "Error creating the reservation: Invalid user id"),
+        (f"{update} Users+=-nosuch", "slurm_update error: Invalid user id"),
+        (f"{update} StartTime=now+10minutes", "slurm_update error: Reservation already started"),
+        (f"{update} EndTime+=10", "Invalid EndTime"),
+    ):
+        assert complaint in cluster.run(f"! {command} 2>&1")
+
+
+def test_a_job_that_waits_for_maintenance_shows_slurms_reason(start):
+    cluster = start(SITE)
+    cluster.run(
+        "scontrol create reservation StartTime=now+30minutes Duration=60 Nodes=ALL Users=root "
+        "Flags=MAINT"
+    )
+    job = cluster.submit("--wrap true")
+    assert cluster.run("squeue -h -o %R") == "(ReqNodeNotAvail, Reserved for maintenance)"
+    record = cluster.run(f"scontrol show job {job}")
+    assert " Reason=ReqNodeNotAvail,_Reserved_for_maintenance " in record
+    assert json.loads(cluster.run("squeue --json"))["jobs"][0]["state_reason"] == "ReqNodeNotAvail"
+
+
 def test_sacctmgr_lists_names_before_associations_and_indents_a_tree(start):
     cluster = start(SITE)
     cluster.run("sacctmgr -i add account lab; sacctmgr -i add account sub parent=lab")
@@ -79,6 +129,25 @@ def test_sacctmgr_lists_names_before_associations_and_indents_a_tree(start):
     assert [line.split()[0] for line in added[1:]] == ["bin", "daemon", "Associations", "A", "A"]
     tree = cluster.run("sacctmgr -nP show assoc tree format=account,user").splitlines()
     assert (tree[0], tree[-4:]) == ("root|", [" lab|", "  sub|", "   sub|bin", "   sub|daemon"])
+
+
+def test_sacctmgr_shows_inherited_limits_but_not_a_groups(start):
+    cluster = start(SITE)
+    for words in (
+        "account sci MaxJobs=3 DefaultQOS=normal GrpJobs=7 MaxTRES=cpu=4,mem=1G",
+        "account sub parent=sci MaxTRES=cpu=2",
+        "user daemon account=sci",
+        "user bin account=sub MaxJobs=1",
+    ):
+        cluster.run(f"sacctmgr -i add {words}")
+    show = "sacctmgr -nP show assoc format=account,user,maxjobs,maxtres,grpjobs,defaultqos"
+    assert cluster.run(f"{show} account=sci,sub").splitlines() == [
+        "sci||3|cpu=4,mem=1G|7|normal",
+        "sci|daemon|3|cpu=4,mem=1G||normal",
+        "sub||3|cpu=2,mem=1G||normal",
+        "sub|bin|1|cpu=2,mem=1G||normal",
+    ]
+    assert cluster.run(f"{show} user=bin WOPLimits") == "sub|bin|1|||"
 
 
 @needs_root

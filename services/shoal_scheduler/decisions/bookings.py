@@ -9,12 +9,11 @@ from shoal_placement import NodeSet, Plan, Slice, Way, Wish, booked_nodes, booke
 from shoal_scheduler.decisions.allowances import Allowance
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.footprints import Footprint
-from shoal_scheduler.decisions.inventory import natural_order
 from shoal_scheduler.decisions.lanes import Lane, passes_limit
 from shoal_scheduler.decisions.ordering import Entry
 from shoal_scheduler.decisions.pacing import NODES_PER_UNIT, PER_SEARCH, Pace
 from shoal_scheduler.decisions.quotas import Bound, demand
-from shoal_syntax import hostlist
+from shoal_scheduler.decisions.reserving import before_closing
 from shoal_syntax.durations import MAX_MINUTES, UNLIMITED
 
 _NEVER = 2**62
@@ -203,13 +202,18 @@ class Bookings:
         plan.use_only(self._available)
         outcome, wishes = plan.outcome, lane.booked_wishes
         work = outcome.work
+        if lane.closes_at < _NEVER:
+            starts = range(earliest, int(lane.closes_at))
+            earliest, seconds = before_closing(plan, lane.booked_wishes[-1], starts, seconds)
+            if not earliest:
+                return b""
         # The last wish is what it needs, without what it merely prefers.
         for wish in wishes[::-1]:
             if booking := plan.later(wish, earliest, seconds, former):
                 break
         self.cost += PER_SEARCH + (outcome.work - work) // NODES_PER_UNIT
         if booking and outcome.earliest and len(wishes) == 1:
-            self._not_before[lane, seconds] = outcome.start
+            self._not_before[lane, entry.seconds] = outcome.start
         if lane.kind.bounds:
             self._count_against_limits(lane, booking, seconds)
         return booking
@@ -254,5 +258,4 @@ class Bookings:
 
     def nodelist(self, nodes: Collection[int]) -> str:
         self.cost += PER_SEARCH * len(nodes)
-        names = map(self._books.inventory.names.__getitem__, nodes)
-        return hostlist.compress(sorted(names, key=natural_order))
+        return self._books.inventory.nodelist(nodes)

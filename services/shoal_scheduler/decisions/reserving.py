@@ -1,6 +1,7 @@
 """Reservations: making them, and what they mean for a job."""
 
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -12,8 +13,8 @@ from shoal_messages import events as e
 from shoal_messages.answers import Answer, Error, Refused
 from shoal_messages.jobs import JobSpec
 from shoal_messages.policy import Reservation
-from shoal_messages.requests import Administer
-from shoal_placement import Barrier, NodeSet
+from shoal_messages.requests import PATIENCE_S, Administer
+from shoal_placement import Barrier, NodeSet, Plan, Wish
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.inventory import Inventory
 from shoal_state import State
@@ -45,6 +46,29 @@ def access(books: Books, name: str) -> tuple[NodeSet, list[Barrier], int]:
     return nodes, [*barriers, Barrier(nodes, 0, own.start)], own.end
 
 
+def before_closing(plan: Plan, wish: Wish, starts: range, seconds: int) -> tuple[int, int]:
+    """A job's first start among these, and its time as cut to their end. 0 if it has none."""
+    cut_from = max(starts.stop - seconds + 1, starts.start)
+    if start := plan.soonest(wish, range(starts.start, cut_from), seconds):
+        return start, seconds
+
+    def fits_from(moment: int) -> bool:
+        return bool(plan.soonest(wish, range(moment, moment + 1), starts.stop - moment))
+
+    start = cut_from + bisect_left(range(cut_from, starts.stop), True, key=fits_from)
+    return (start, starts.stop - start) if start < starts.stop else (0, 0)
+
+
+def in_the_way(
+    books: Books, barriers: list[Barrier], nodes: NodeSet, until: float
+) -> Iterator[Reservation]:
+    """The reservations among a job's barriers that take any of these nodes before then."""
+    for each in books.state.register.reservations.values():
+        taken = nodes_of(books, each)
+        if each.start < until and taken & nodes and (taken, each.start, each.end) in barriers:
+            yield each
+
+
 def nodes_of(books: Books, reservation: Reservation) -> NodeSet:
     return _still_there(books.inventory, reservation.nodes)
 
@@ -59,7 +83,8 @@ def check_access(state: State, spec: JobSpec) -> None:
         raise Refused(Error.RESERVATION, f"there is no reservation {spec.reservation}")
     users, accounts = reservation.users, reservation.accounts
     own_accounts = state.register.accounts_above(state.register.payer(spec))
-    admitted = _admits(users, {spec.user.name}) and _admits(accounts, own_accounts)
+    own_names = {spec.user.name, str(spec.user.uid)}
+    admitted = _admits(users, own_names) and _admits(accounts, own_accounts)
     if not admitted and spec.user.uid != 0:
         raise Refused(Error.RESERVATION_ACCESS, f"it is for {', '.join((*users, *accounts))}")
 
@@ -95,14 +120,9 @@ def administer(books: Books, action: Administer) -> Answer:
 
 
 def _amended(books: Books, old: Reservation, settings: dict[str, str]) -> Reservation:
-    start = int(settings.get("starttime", old.start))
-    end = int(settings.get("endtime", start + old.end - old.start))
-    if "duration" in settings:
-        minutes = parse_limit(settings["duration"])
-        end = start + (_A_YEAR_S if minutes == UNLIMITED else 60 * minutes)
-    if not start or end <= max(start, books.now):
-        raise ValueError("give StartTime, and a Duration or an EndTime that is still to come")
-    new = replace(old, start=start, end=end)
+    new = _retimed(old, settings, int(books.now))
+    if strangers := set(parse_list(settings.get("users-", ""))) - set(old.users):
+        raise ValueError(f"{min(strangers)} is not among its users")
     for key, text in settings.items():
         if parse := _PARSERS.get(field := key.rstrip("+-")):
             new = replace(new, **{field: edited(getattr(new, field), key, parse(text))})
@@ -112,6 +132,25 @@ def _amended(books: Books, old: Reservation, settings: dict[str, str]) -> Reserv
     if not (new.users or new.accounts):
         raise ValueError("give Users or Accounts")
     return replace(new, nodes=hostlist.compress(_choose_nodes(books, new, settings)))
+
+
+def _retimed(old: Reservation, settings: dict[str, str], now: int) -> Reservation:
+    is_active = 0 < old.start <= now
+    if is_active and "starttime" in settings:
+        raise Refused(Error.RESERVATION_STARTED, "change its Duration or EndTime, or delete it")
+    start = int(settings.get("starttime", old.start))
+    end = int(settings.get("endtime", start + old.end - old.start))
+    for key, text in settings.items():
+        if key.startswith("duration"):
+            minutes = parse_limit(text)
+            seconds = _A_YEAR_S if minutes == UNLIMITED else 60 * minutes
+            end = {"+": end + seconds, "-": end - seconds}.get(key[-1], start + seconds)
+    # One that is cut to less than it has had ends at once. An EndTime long past is a slip.
+    if is_active and int(settings.get("endtime", now)) > now - PATIENCE_S:
+        end = max(end, now)
+    elif not start or end <= max(start, now):
+        raise ValueError("give StartTime, and a Duration or an EndTime that is still to come")
+    return replace(old, start=start, end=end)
 
 
 def edited(old: tuple[str, ...], key: str, given: tuple[str, ...]) -> tuple[str, ...]:
