@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from math import inf
 from typing import NamedTuple, NoReturn
 
 from shoal_bus.connection import Bus
@@ -18,12 +19,17 @@ from shoal_telemetry.logs import log
 _NOTE_PAUSE_S = 1
 _COUNT_PAUSE_S = 10
 _SWEEP_PAUSE_S = 3600
+_SNAPSHOT_PAUSE_S = 150e-6  # For each job in memory: about ten times what it costs to write one.
 _MARGIN_S = 3600  # For a submission that is on its way, and for the servers' clocks.
 
 
 class Keeping(NamedTuple):
     snapshot_bytes: int  # Of log, between snapshots.
     scripts_s: float
+
+    def wants_snapshot(self, log_bytes: int, elapsed_s: float, jobs: int) -> bool:
+        """Given what has passed since the last. A flood of jobs must not keep a core on them."""
+        return log_bytes >= self.snapshot_bytes and elapsed_s >= jobs * _SNAPSHOT_PAUSE_S
 
 
 class Garbage(NamedTuple):
@@ -50,7 +56,7 @@ class Upkeep:
     ) -> None:
         self._bus, self._tasks, self._replica, self._keeping = bus, tasks, replica, keeping
         self._chore: asyncio.Task[None] | None = None
-        self._next_sweep = 0.0
+        self._next_sweep, self._last_snapshot = 0.0, -inf
         self._noting: asyncio.Task[None] | None = None
         self._noted = Checkpoint()
         tasks.create_task(self._count_copies())
@@ -62,8 +68,9 @@ class Upkeep:
             self._noting = self._tasks.create_task(self._note_head())
         if self._chore and not self._chore.done():
             return
-        if replica.bytes_folded >= self._keeping.snapshot_bytes:
-            replica.bytes_folded = 0
+        elapsed_s = time.monotonic() - self._last_snapshot
+        if self._keeping.wants_snapshot(replica.bytes_folded, elapsed_s, len(replica.state.jobs)):
+            replica.bytes_folded, self._last_snapshot = 0, time.monotonic()
             self._take_snapshot()
         elif time.monotonic() > self._next_sweep:
             self._next_sweep = time.monotonic() + _SWEEP_PAUSE_S

@@ -7,7 +7,7 @@ from harness.simulation import Simulation
 from shoal_bus.snapshots import Snapshot, worth_keeping
 from shoal_messages.events import Checkpoint
 from shoal_replica import image
-from shoal_scheduler.upkeep import garbage
+from shoal_scheduler.upkeep import Keeping, garbage
 
 DAY_S = 86400
 
@@ -38,6 +38,14 @@ def test_snapshots_thin_out_with_age():
     assert len(ages) < 20
     assert all(any(age <= kept <= 4 * age + 10 for kept in ages) for age in (0, 50, 900, 20_000))
     assert len(worth_keeping([*kept, Snapshot(Checkpoint(100_010, "x"), "newer", "", [])])) == 1
+
+
+def test_snapshots_of_a_large_state_are_spaced_out():
+    wants = Keeping(snapshot_bytes=1000, scripts_s=0).wants_snapshot
+    assert wants(log_bytes=1000, elapsed_s=1, jobs=1000)
+    assert not wants(log_bytes=999, elapsed_s=DAY_S, jobs=1000)
+    assert not wants(log_bytes=10**9, elapsed_s=1, jobs=100_000)
+    assert wants(log_bytes=1000, elapsed_s=20, jobs=100_000)
 
 
 def test_a_finished_job_leaves_memory_and_then_its_script_is_garbage():
