@@ -202,7 +202,10 @@ class Config(Record, frozen=True):
     detected: bool = False  # It comes from no file.
 
     def partition(self, name: str) -> Partition | None:
-        return next((each for each in self.partitions if each.name == name), None)
+        for each in self.partitions:
+            if each.name == name:
+                return each
+        return None
 
     @property
     def groups_by_node(self) -> dict[str, NodeGroup]:

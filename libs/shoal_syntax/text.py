@@ -13,11 +13,12 @@ _VISIBLE = {code: ascii(chr(code))[1:-1] for code in (*_CONTROLS, *range(0x2066,
 
 
 def from_bytes(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape").translate(_STORABLE)
+    text = raw.decode(errors="surrogateescape")
+    return text if text.isascii() else text.translate(_STORABLE)
 
 
 def to_bytes(text: str) -> bytes:
-    return text.translate(_ORIGINAL).encode(errors="surrogateescape")
+    return (text if text.isascii() else text.translate(_ORIGINAL)).encode(errors="surrogateescape")
 
 
 def printable(text: str) -> str:
