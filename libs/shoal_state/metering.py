@@ -28,16 +28,18 @@ class Meter(Struct, gc=False):
         return [u * kept + r * span_s for u, r in zip(self.used, self.rates, strict=True)]
 
     def turn(self, now: float, config: Config, by: Tres, factor: float) -> None:
-        self.used, self.at = self.read(now, config), max(now, self.at)
-        self.rates = [max(r + factor * b, 0) for r, b in zip(self.rates, by, strict=True)]
+        if now > self.at:
+            self.used, self.at = self.read(now, config), now
+        rates = zip(self.rates, by, strict=True)
+        self.rates = [rate if (rate := r + factor * b) > 0 else 0 for r, b in rates]
 
 
 def _billed(partition: Partition | None, config: Config, *amounts: int) -> Tres:
     if not (partition and partition.billing):
-        return Tres(*amounts, billing=amounts[0])  # type: ignore[misc]
+        return Tres._make((*amounts, amounts[0]))
     costs = [weight * amount for weight, amount in zip(partition.billing, amounts, strict=True)]
     total = max(costs) if "MAX_TRES" in config.priority_flags else sum(costs)
-    return Tres(*amounts, billing=total)  # type: ignore[misc]
+    return Tres._make((*amounts, total))
 
 
 def asked_for(size: Sizing, partition: str, config: Config) -> Tres:
