@@ -1,6 +1,6 @@
 """The log's contents: a public format, in JSON. Tags are stored, so never rename one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -55,6 +55,19 @@ class BaseEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
 class SchedulerStarted(BaseEvent, tag="scheduler.started"):
     host: str
     term: str  # Names this spell in office.
+
+
+class RequestBegun(BaseEvent, tag="request.begun"):
+    """It names too many jobs for one turn. No job starts until it has been answered."""
+
+    request: str
+    asked: dict[str, Any]
+
+
+class RequestAdvanced(BaseEvent, tag="request.advanced"):
+    request: str
+    below: int  # Only jobs with lower ids remain.
+    answer: Answer | None = None  # So far, if that has changed.
 
 
 class RequestAnswered(BaseEvent, tag="request.answered"):
@@ -276,6 +289,8 @@ class MailSettled(BaseEvent, tag="mail.settled"):
 
 Event = (
     SchedulerStarted
+    | RequestBegun
+    | RequestAdvanced
     | RequestAnswered
     | ClusterConfigured
     | PartitionUpdated

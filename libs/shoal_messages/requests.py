@@ -52,43 +52,43 @@ class Selection(Record, frozen=True):
     wckeys: tuple[str, ...] = ()
     reservations: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
+    among: tuple[int, ...] | None = None  # For one part of a large request: the ids that it covers.
 
 
-class Cancel(Action, frozen=True):
+class OnJobs(Action, frozen=True):
     jobs: Selection
+
+
+class Cancel(OnJobs, frozen=True):
     at_once: bool = False  # KILL, without TERM's period of grace.
 
 
-class Signal(Action, frozen=True):
-    jobs: Selection
+class Signal(OnJobs, frozen=True):
     signal: int
     scope: SignalScope
 
 
-class Hold(Action, frozen=True):
-    jobs: Selection
+class Hold(OnJobs, frozen=True):
     user_may_release: bool = False
 
 
-class Release(Action, frozen=True):
-    jobs: Selection
+class Release(OnJobs, frozen=True):
+    pass
 
 
-class Requeue(Action, frozen=True):
-    jobs: Selection
+class Requeue(OnJobs, frozen=True):
     hold: bool = False
 
 
-class Suspend(Action, frozen=True):
-    jobs: Selection
+class Suspend(OnJobs, frozen=True):
+    pass
 
 
-class Resume(Action, frozen=True):
-    jobs: Selection
+class Resume(OnJobs, frozen=True):
+    pass
 
 
-class UpdateJobs(Action, frozen=True):
-    jobs: Selection
+class UpdateJobs(OnJobs, frozen=True):
     changes: dict[str, Any]  # New values for fields of JobSpec and Resources, `end` or `cpus`.
     add_minutes: int = 0
     throttle: int | None = None

@@ -48,6 +48,10 @@ class TaskIds:
         self._singles = array("Q")  # Index and job id, packed and sorted.
         self.groups: dict[int, TaskSet] = {}
 
+    @property
+    def single_count(self) -> int:
+        return len(self._singles)
+
     def add(self, index: int, job: int) -> None:
         self._singles.insert(bisect_left(self._singles, index << 32), index << 32 | job)
 

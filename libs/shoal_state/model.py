@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from shoal_config.model import Config, NodeStatus, Preemption
 from shoal_messages.answers import Answer
-from shoal_messages.events import Host, MailQueued
+from shoal_messages.events import Host, MailQueued, RequestBegun
 from shoal_messages.jobs import (
     UNFINISHED,
     JobSpec,
@@ -207,6 +207,15 @@ class Node(Struct):
         return self.responding and self.status is NodeStatus.UP
 
 
+class Undertaking(Struct):
+    """A request that goes on over several turns."""
+
+    begun: RequestBegun
+    below: int = 0
+    answer: Answer = Answer()
+    takeovers: int = 0  # Since it last advanced.
+
+
 class Changes(Struct):
     """What events have touched since someone last took it: the cue for indexes and projections."""
 
@@ -233,6 +242,7 @@ class State(Struct):
     founded_at: int = 0
     outages: list[tuple[int, int, int]] = []  # So many CPUs were down from one time to another.
     next_job_id: int = 1
+    undertakings: dict[str, Undertaking] = {}  # Oldest first.
     answers: dict[str, Answer] = {}
     answer_expiry: deque[tuple[float, str]] = field(default_factory=deque)
     outbox: dict[int, tuple[float, MailQueued]] = {}

@@ -1,6 +1,7 @@
 """What events do to the cluster itself: its leader, settings, nodes, answers and mail."""
 
 from collections import deque
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from shoal_config.reader import only_default
 from shoal_messages import events as e
 from shoal_messages.jobs import MailType
 from shoal_messages.requests import MEMORY_S, PATIENCE_S
-from shoal_state.model import Node, State
+from shoal_state.model import Node, State, Undertaking
 from shoal_state.rules import Rules, touch_nodes
 from shoal_syntax import hostlist
 
@@ -20,10 +21,25 @@ rule = Rules()
 def _took_office(state: State, event: e.SchedulerStarted, at: float) -> None:
     state.leader = event.term
     state.answer_expiry = deque((at + PATIENCE_S + MEMORY_S, each) for each in state.answers)
+    for undertaking in islice(state.undertakings.values(), 1):
+        undertaking.takeovers += 1
+
+
+@rule
+def _begun(state: State, event: e.RequestBegun, at: float) -> None:
+    state.undertakings[event.request] = Undertaking(event)
+
+
+@rule
+def _advanced(state: State, event: e.RequestAdvanced, at: float) -> None:
+    undertaking = state.undertakings[event.request]
+    undertaking.below, undertaking.takeovers = event.below, 0
+    undertaking.answer = event.answer or undertaking.answer
 
 
 @rule
 def _answered(state: State, event: e.RequestAnswered, at: float) -> None:
+    state.undertakings.pop(event.request, None)
     state.answers[event.request] = event.answer
     state.answer_expiry.append((event.deadline + MEMORY_S, event.request))
 

@@ -48,6 +48,7 @@ class Leader:
         self._replica, self._scheduler, self._upkeep = replica, scheduler, upkeep
         self._sessions = Sessions(scheduler.state, time.monotonic())
         self._inbox: deque[Msg] = deque()
+        self._unanswered: dict[str, Msg] = {}  # Requests that go on over several turns.
         self._stirred = asyncio.Event()
         self._out_of_touch, self._doubted = True, False
         self._last_census = time.monotonic()
@@ -149,6 +150,8 @@ class Leader:
         for session, orders in self._sessions.orders(events, self._replica.checkpoint):
             orders.at = self._bus.clock.now()
             await self._bus.send(f"{ORDERS}.{session}", _encode(orders))
+        for request in self._unanswered.keys() - scheduler.state.undertakings.keys():
+            answers.append((self._unanswered.pop(request), scheduler.state.answers[request]))
         for message, answer in answers:
             if answer:
                 await self._bus.reply(message, _encode(answer))
@@ -169,7 +172,11 @@ class Leader:
             case r.Request():
                 answer = self._decide(inbound)
                 log.debug("decided", request=inbound.id, job=answer.job, trace=inbound.trace)
-                return answer
+                # A sender that has tired of waiting is told that it goes on, and asks again.
+                goes_on = inbound.id in self._scheduler.state.undertakings
+                if not goes_on or self._unanswered.pop(inbound.id, None):
+                    return answer
+                self._unanswered[inbound.id] = message
             case r.Register():
                 await self._register(inbound)
             case r.Report() if self._sessions.knows(inbound.session):

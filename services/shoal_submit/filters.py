@@ -121,7 +121,7 @@ def selection_from(values: Values, uids: tuple[int, ...]) -> Selection:
     return Selection(uids=uids, **{key: values[key] for key in values.keys() & _SELECTION_KEYS})
 
 
-_SELECTION_KEYS = set(Selection.__struct_fields__) - {"uids"}
+_SELECTION_KEYS = set(Selection.__struct_fields__) - {"uids", "among"}
 
 
 async def rounds(call: Call, seconds: int) -> AsyncIterator[None]:

@@ -141,6 +141,15 @@ def test_a_change_to_many_jobs_is_seen_whole_whichever_instance_writes_it(start)
     assert cluster.run("scancel --me; sacct -nX -o State").split() == ["CANCELLED+"] * 1234
 
 
+def test_a_request_of_several_turns_is_answered_when_it_is_done(start):
+    cluster = start()
+    api = shoal.Cluster(cluster.root / "submit.sock")
+    api.submit_many([shoal.Batch("true", options=["--hold"])] * 6000)
+    assert cluster.run("scancel --me; squeue -h") == ""
+    kinds = [event["type"] for event in events(cluster)]
+    assert (kinds.count("request.begun"), kinds.count("request.advanced")) == (1, 2)
+
+
 def test_services_start_from_a_snapshot_and_never_read_the_log_before_it(start):
     cluster = start(SHOAL_SNAPSHOT_KB="4")
     first = cluster.submit("-W -a 1-40 -o /dev/null --wrap true")

@@ -49,9 +49,8 @@ class Books:
     def is_catching_up(self) -> bool:
         """Until it has, nobody knows what is free or who is in front, so nothing may start."""
         policy_is_new = self.quotas.unrevised or self.quotas.treated_anew or self._treats_all_anew
-        return bool(
-            policy_is_new or self.unreviewed or self.changed_in_bulk or self.holdings.uncounted
-        )
+        is_behind = self.unreviewed or self.changed_in_bulk or self.holdings.uncounted
+        return bool(policy_is_new or is_behind or self.state.undertakings)
 
     def _take_stock(self, changed: Sequence[Entity] | None = None) -> None:
         """After a change of policy or configuration. The work on each job is left for later."""

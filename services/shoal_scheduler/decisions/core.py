@@ -23,6 +23,7 @@ from shoal_scheduler.decisions.admission import is_operator
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.leases import Leases
 from shoal_scheduler.decisions.pacing import USUAL, Pace
+from shoal_scheduler.decisions.undertaking import Undertakings
 from shoal_scheduler.decisions.waiting import Waiting
 from shoal_state import State, forget_old
 from shoal_syntax.tasks import TaskSet
@@ -39,6 +40,7 @@ class Scheduler:
         self._books = Books(state)
         self._waiting = Waiting(self._books, pace)
         self._leases = Leases(self._books)
+        self._undertakings = Undertakings(self._books, self._act, pace.request_work)
         self._deciders: dict[type, Callable[[Books, r.Caller, Any], Answer]] = {
             r.Submit: partial(submitting.submit, self._waiting.planner),
             r.SubmitMany: partial(submitting.submit_many, self._waiting.planner),
@@ -80,6 +82,7 @@ class Scheduler:
 
     def finish_turn(self) -> list[list[e.Event]]:
         """The turn's events, in groups that must each be stored whole."""
+        self._undertakings.carry_on()
         self._leases.expire()
         self._waiting.advance()
         groups, self._books.groups = self._books.groups, []
@@ -97,7 +100,10 @@ class Scheduler:
         self._leases.grant_all()
 
     def decide(self, request: r.Request) -> Answer:
+        """One that stays among the state's undertakings has its answer in a later turn."""
         books = self._books
+        if request.id in self.state.undertakings:
+            return Answer(pending=True)
         if earlier := self.state.answers.get(request.id):
             return earlier
         if books.now > request.deadline:
@@ -106,14 +112,19 @@ class Scheduler:
             return Answer(refusals=(Refusal(Error.EXPIRED, f"the request came too late; {hint}"),))
         is_mail = isinstance(request.action, r.SettleMail)
         books.begin("accounting" if is_mail else f"user:{request.caller.uid}", request.trace)
-        try:
-            answer = self._deciders[type(request.action)](books, request.caller, request.action)
-        except Refused as refused:
-            answer = Answer(refusals=(refused.refusal,))
+        if self._undertakings.takes_on(request):
+            return Answer(pending=True)
+        answer = self._act(request)
         # A refusal is stored too: a copy of the request that is still on its way must not succeed.
         if self.request_has_effects or answer.refusals:
             books.emit(e.RequestAnswered(request.id, request.deadline, answer))
         return answer
+
+    def _act(self, request: r.Request) -> Answer:
+        try:
+            return self._deciders[type(request.action)](self._books, request.caller, request.action)
+        except Refused as refused:
+            return Answer(refusals=(refused.refusal,))
 
     def register(self, names: list[str], host: e.Host) -> None:
         self._books.begin(f"node:{host.name}")

@@ -22,6 +22,7 @@ class Pace(NamedTuple):
     patience_s: float = 0.5  # For so long, a pass that events have overtaken is simply begun again.
     moving_work: int = 1000  # For a pass to find other nodes for the bookings in a job's way.
     exact_work: int = EXACT_WORK  # Past this, a plan books each job on a sample of nodes.
+    request_work: int = 7000  # A request that would take more goes on over several turns.
 
 
 USUAL = Pace()

@@ -1,6 +1,7 @@
 """Finding the jobs that a request names."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from operator import attrgetter
 
 from msgspec import Struct
@@ -21,9 +22,24 @@ _MAX_REFUSALS = 1000
 class Picked(Struct):
     jobs: list[Job]
     refusals: list[Refusal]
+    arrays: list[int]  # In a part of a request: those that it applies to some tasks of.
 
     def answer(self, *hints: str) -> Answer:
-        return Answer(refusals=tuple(self.refusals[:_MAX_REFUSALS]), hints=hints)
+        refusals = tuple(self.refusals[:_MAX_REFUSALS])
+        return Answer(jobs=tuple(self.arrays), refusals=refusals, hints=hints)
+
+
+def combined(earlier: Answer, part: Answer) -> Answer:
+    """The answer to the parts of a request so far."""
+    arrays = dict.fromkeys((*earlier.jobs, *part.jobs))
+    excused = {f"{array}_" for array in arrays}
+    refusals = (
+        each
+        for each in (*earlier.refusals, *part.refusals)
+        if each.job[: each.job.find("_") + 1] not in excused
+    )
+    kept = tuple(islice(refusals, _MAX_REFUSALS))
+    return Answer(jobs=tuple(arrays), refusals=kept, hints=earlier.hints or part.hints)
 
 
 def pick(
@@ -37,9 +53,10 @@ def pick(
     state, admin = books.state, is_operator(caller, books.state)
     accepted: dict[int, Job] = {}
     refusals: list[Refusal] = []
-    matches = _matcher(selection)
+    matches, arrays = _matcher(selection), []
+    among = None if selection.among is None else set(selection.among)
     for ref in selection.refs or [None]:
-        found = list(named(state, ref)) if ref else _unfinished(books, caller, selection, admin)
+        found = list(_named(state, ref, among) if ref else _unfinished(books, caller, selection))
         if ref and not found:
             known = state.standing_of_record(ref.id) is not None and not ref.tasks
             refusals.append(
@@ -60,35 +77,61 @@ def pick(
             else:
                 part = books.split(job, tasks) if tasks else job
                 accepted[part.id] = part
+                if among is not None:
+                    among.add(part.id)
         # Of a whole array, it is enough that the request applies to some tasks.
         refusals += objections if len(accepted) == count or not ref else []
-    return Picked(list(accepted.values()), refusals)
+        is_wide = ref and ref.id in state.arrays and not ref.tasks.isdigit()
+        if ref and is_wide and among is not None and len(accepted) > count:
+            arrays.append(ref.id)
+    return Picked(list(accepted.values()), refusals, arrays)
 
 
-def _unfinished(
-    books: Books, caller: Caller, selection: Selection, admin: bool
-) -> list[tuple[Job, TaskSet | None]]:
-    if admin and not selection.uids:
-        return [(job, None) for job in books.state.jobs.values() if not job.finished]
+def ids_in_view(books: Books, caller: Caller, selection: Selection) -> Iterable[int]:
+    """All that a selection with no references may match, and perhaps others."""
+    if selection.among is not None:
+        return selection.among
+    if is_operator(caller, books.state) and not selection.uids:
+        return books.state.jobs
     uids = selection.uids or (caller.uid,)
-    theirs = books.quotas.jobs_where(lambda spec: spec.user.uid in uids)
-    return [(job, None) for job in sorted(theirs, key=attrgetter("id"))]
+    return sorted(
+        map(attrgetter("id"), books.quotas.jobs_where(lambda spec: spec.user.uid in uids))
+    )
 
 
-def named(state: State, ref: JobRef) -> Iterator[tuple[Job, TaskSet | None]]:
+def ids_named(state: State, ref: JobRef) -> Iterable[int]:
+    """A reference that finds nothing has its own id, so that it is refused in its turn."""
+    if ref.id not in state.arrays:
+        return (ref.id,)
+    return [job.id for job, _ in _named(state, ref, None)] or (ref.id,)
+
+
+def _unfinished(books: Books, caller: Caller, selection: Selection) -> Iterator[tuple[Job, None]]:
+    jobs = map(books.state.jobs.get, ids_in_view(books, caller, selection))
+    return ((job, None) for job in jobs if job and not job.finished)
+
+
+def _named(
+    state: State, ref: JobRef, among: set[int] | None
+) -> Iterator[tuple[Job, TaskSet | None]]:
     array, jobs = state.arrays.get(ref.id), state.jobs
     if not array:
         if ref.id in jobs and not ref.tasks:
             yield jobs[ref.id], None
         return
     wanted = TaskSet.parse(ref.tasks) if ref.tasks else None
-    singles = array.ids.singles(wanted.first, wanted.last) if wanted else array.ids.singles()
-    for index, job_id in singles:
-        if job_id in jobs and (not wanted or index in wanted):
-            yield jobs[job_id], None
-    for job_id, tasks in array.ids.groups.items():
-        if job_id in jobs and (shared := tasks & wanted if wanted else tasks):
-            yield jobs[job_id], shared if wanted and not jobs[job_id].finished else None
+    span = (wanted.first, wanted.last) if wanted else ()
+    if among is not None and len(among) < min(len(wanted or array.tasks), array.ids.single_count):
+        ids: Iterable[int] = sorted(among)
+    else:
+        ids = [*(job_id for _, job_id in array.ids.singles(*span)), *array.ids.groups]
+    for job in filter(None, map(jobs.get, ids)):
+        if job.array_id != ref.id or not (among is None or job.id in among):
+            continue
+        if not wanted or (job.task is not None and job.task in wanted):
+            yield job, None
+        elif job.tasks and (shared := job.tasks & wanted):
+            yield job, None if job.finished else shared
 
 
 def _matcher(selection: Selection) -> Callable[[Job], bool]:

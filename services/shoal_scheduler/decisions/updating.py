@@ -51,7 +51,8 @@ def update(books: Books, caller: Caller, action: UpdateJobs) -> Answer:
             books.emit(e.JobUpdated(job.id, spec, terms), job)
     if action.throttle is not None:
         for array in sorted({job.array_id for job in picked.jobs} - {0}):
-            books.emit(e.ArrayThrottled(array, action.throttle))
+            if books.state.arrays[array].throttle != action.throttle:
+                books.emit(e.ArrayThrottled(array, action.throttle))
     return picked.answer()
 
 

@@ -161,8 +161,8 @@ class Waiting:
                 self._follow_policy()
             changed, finished = changes.jobs.values(), changes.finished
             if len(changed) > _FEW_JOBS and len(changed) > self._reviewed_at_once:
-                changes.jobs |= books.changed_in_bulk
-                books.changed_in_bulk, books.quotas.unnoticed = changes.jobs, changed
+                books.changed_in_bulk |= changes.jobs
+                books.quotas.unnoticed = books.changed_in_bulk.values()
                 # Mail is not put off, since a takeover would lose it.
                 finished = [job for job in finished if job.run or job.spec.mail_types]
             else:

@@ -87,9 +87,10 @@ def _json(entry: Entry) -> str:
 
 
 def _is_receipt(entry: Entry) -> bool:
-    """The answer to a request that succeeded adds nothing to the events before it."""
+    """A request's progress, and its answer if it succeeded, add nothing to its other events."""
     event = msgspec.json.decode(entry.event)
-    return event["type"] == "request.answered" and not event["answer"].get("refusals")
+    is_refusal = event["type"] == "request.answered" and event["answer"].get("refusals")
+    return event["type"].startswith("request.") and not is_refusal
 
 
 async def _line(entry: Entry, style: Style) -> str:
