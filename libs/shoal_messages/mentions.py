@@ -6,8 +6,8 @@ from shoal_messages import events as e
 from shoal_syntax import hostlist
 
 
-def type_of(event: e.Event) -> str:
-    return str(event.__struct_config__.tag)
+def type_name(kind: type[e.Event]) -> str:
+    return str(kind.__struct_config__.tag)
 
 
 def jobs_in(event: e.Event) -> Sequence[int]:
@@ -23,6 +23,6 @@ def nodes_in(event: e.Event) -> Sequence[str]:
         return hostlist.expand(event.group.names)
     if nodes := getattr(event, "nodes", ""):
         return hostlist.expand(nodes)
-    kind, _, name = event.actor.partition(":")
-    node = getattr(event, "node", name if kind == "node" else "")
-    return (node,) if node else ()
+    if node := getattr(event, "node", ""):
+        return (node,)
+    return (event.actor.removeprefix("node:"),) if event.actor.startswith("node:") else ()

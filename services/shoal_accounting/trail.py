@@ -7,7 +7,7 @@ from shoal_accounting.database import Connection
 from shoal_accounting.sql import Statement
 from shoal_bus.log import Log, Logged
 from shoal_messages import events as e
-from shoal_messages.mentions import jobs_in, nodes_in, type_of
+from shoal_messages.mentions import jobs_in, nodes_in, type_name
 from shoal_messages.queries import Entry, EventPage, ListEvents, Place
 from shoal_state import State
 
@@ -25,7 +25,7 @@ def turn_row(state: State, logged: Logged) -> TurnRow:
     uids = {job.spec.user.uid for job in jobs}
     uids.update(state.arrays[job].uid for job in ids if job in state.arrays)
     topics = {
-        *(f"type:{name}" for name in set(map(type_of, events))),
+        *(f"type:{type_name(kind)}" for kind in set(map(type, events))),
         *(f"node:{name}" for name in {name for event in events for name in nodes_in(event)}),
         *(f"user:{uid}" for uid in uids),
         *(f"job:{job}" for job in ids | {job.array_id for job in jobs} if job),
@@ -97,7 +97,7 @@ class Trail:
 
 
 def _is_wanted(event: e.Event, wanted: ListEvents) -> bool:
-    if wanted.types and type_of(event) not in wanted.types:
+    if wanted.types and type_name(type(event)) not in wanted.types:
         return False
     return not wanted.nodes or not wanted.nodes.isdisjoint(nodes_in(event))
 

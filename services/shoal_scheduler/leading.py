@@ -17,7 +17,7 @@ from shoal_config.model import Config, NodeStatus
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal
-from shoal_messages.mentions import type_of
+from shoal_messages.mentions import type_name
 from shoal_messages.orders import heartbeat_s
 from shoal_replica import Replica
 from shoal_replica.collecting import limit_pauses
@@ -159,8 +159,8 @@ class Leader:
             await self._call_roll()  # Agents may have new nodes to take on, or jobs to drop.
         self._upkeep.attend(now)
         metrics.TURNS.observe(time.monotonic() - began)
-        for kind, count in Counter(map(type_of, events)).items():
-            metrics.EVENTS.labels(kind).inc(count)
+        for kind, count in Counter(map(type, events)).items():
+            metrics.EVENTS.labels(type_name(kind)).inc(count)
 
     async def _take(self, message: Msg) -> Answer | None:
         try:
@@ -173,8 +173,8 @@ class Leader:
                 answer = self._decide(inbound)
                 log.debug("decided", request=inbound.id, job=answer.job, trace=inbound.trace)
                 # A sender that has tired of waiting is told that it goes on, and asks again.
-                goes_on = inbound.id in self._scheduler.state.undertakings
-                if not goes_on or self._unanswered.pop(inbound.id, None):
+                earlier = self._unanswered.pop(inbound.id, None)
+                if earlier or inbound.id not in self._scheduler.state.undertakings:
                     return answer
                 self._unanswered[inbound.id] = message
             case r.Register():
