@@ -29,17 +29,14 @@ class Moment(Struct):
         self, question: ListJobs | ListSteps, sql: str, parameters: list[object]
     ) -> tuple[str, list[object]]:
         jobs = list(self._candidates(question))
-        rows, table = job_rows(self.state, jobs, now=0), "jobs"
-        content = list(rows.values())
+        table, content = "jobs", job_rows(self.state, jobs, now=0)
         if isinstance(question, ListSteps):
-            table, content = (
-                "steps",
-                [
-                    step_row(rows[job.id, job.attempt], job, step)
-                    for job in jobs
-                    for step in (job.run.steps.values() if job.run else ())
-                ],
-            )
+            table = "steps"
+            content = [
+                step_row(row, job, step)
+                for job, row in zip(jobs, content, strict=True)
+                for step in (job.run.steps.values() if job.run else ())
+            ]
         stand_in = f"SELECT * FROM unnest(${len(parameters) + 1}::shoal.{table}[])"
         return f"WITH {table} AS ({stand_in}) {sql}", [*parameters, content]
 

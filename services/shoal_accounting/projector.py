@@ -1,9 +1,10 @@
 """Folds the log, and writes what each batch of turns has changed, with the position it reached."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
-from functools import partial
+from itertools import islice
 
 import asyncpg
 from prometheus_client import Gauge
@@ -17,7 +18,7 @@ from shoal_bus.log import Log, Logged
 from shoal_messages.events import Checkpoint
 from shoal_messages.queries import JobRow
 from shoal_replica import Replica
-from shoal_state import Changes, Job, State
+from shoal_state import Changes, Job, State, Step
 from shoal_state.timeline import QUEUED, spans_of
 from shoal_telemetry.health import Health
 from shoal_telemetry.logs import log
@@ -124,38 +125,29 @@ class Projector:
         self._advanced = asyncio.Event()
 
     async def _write(self, connection: Connection, changes: Changes, turns: list[TurnRow]) -> None:
-        state, now = self.state, self._bus.clock.now()
-        present = changes.nodes & state.nodes.keys()
-        jobs, rows_of = list(changes.jobs.values()), partial(job_rows, state, now=now)
-        self._jobs_last_written = len(jobs)
-        owners = rows_of({key[:2]: changes.jobs[key[:2]] for key in changes.steps}.values())
-        steps = [
-            step_row(owners[key[:2]], changes.jobs[key[:2]], step)
-            for key, step in changes.steps.items()
-        ]
-        if later_parts := range(_JOBS_AT_ONCE, len(jobs), _JOBS_AT_ONCE):
+        state, now, checkpoint = self.state, self._bus.clock.now(), self._replica.checkpoint
+        self._jobs_last_written, present = len(changes.jobs), changes.nodes & state.nodes.keys()
+        is_traced, spans = self._tracer.exports and turns[-1][1] > now - _NEWS_S, list[Span]()
+        parts = _in_parts(state, changes, now, spans if is_traced else None)
+        if has_more := len(changes.jobs) > _JOBS_AT_ONCE:
             await connection.execute(schema.BEGIN)
         was_first = await connection.fetchval(
             schema.WRITE,
-            list(rows_of(jobs[:_JOBS_AT_ONCE]).values()),
+            *next(parts, ([], [])),
+            self.position,
+            *checkpoint,
+            as_json(state.licenses_used),
+            turns,
             [(name, as_json(node_row(state, name, state.nodes[name]))) for name in present],
             list(changes.nodes - present),
             as_json(state.config) if changes.config else None,
-            as_json(state.licenses_used),
-            self._replica.checkpoint.digest,
-            self.position,
-            self._replica.checkpoint.position,
-            steps,
-            turns,
         )
-        for start in later_parts if was_first else ():
-            part = rows_of(jobs[start : start + _JOBS_AT_ONCE])
-            await connection.execute(schema.WRITE_MORE_JOBS, list(part.values()))
-        if later_parts:
+        for part in parts if was_first else ():
+            await connection.execute(schema.WRITE_MORE, *part)
+        if has_more:
             await connection.execute("COMMIT")
-        if was_first and self._tracer.exports and turns[-1][1] > now - _NEWS_S:
-            rows = rows_of((*changes.started, *changes.finished))
-            self._tracer.export(_ended_spans(changes, rows, steps))
+        if was_first and spans:
+            self._tracer.export(spans)
         for job in changes.finished:
             log.debug("recorded", job=job.id, trace=job.trace)
 
@@ -174,20 +166,32 @@ def _fold(replica: Replica, footing: Footing, batch: list[Logged]) -> tuple[Chan
     return changes, turns
 
 
-def _ended_spans(
-    changes: Changes, jobs: dict[tuple[int, int], JobRow], steps: list[JobRow]
-) -> Iterator[Span]:
-    def part_of(job: Job, *, queued: bool) -> Iterator[Span]:
-        spans = spans_of(jobs[job.id, job.attempt])
-        return (span for span in spans if (span.name == QUEUED) == queued)
+def _in_parts(
+    state: State, changes: Changes, now: float, spans: list[Span] | None
+) -> Iterator[tuple[list[JobRow], list[JobRow]]]:
+    """The rows of some jobs and of their steps at a time. Adds to `spans` those that have ended."""
+    steps_of: dict[tuple[int, int], list[Step]] = defaultdict(list)
+    for key, step in changes.steps.items():
+        steps_of[key[:2]].append(step)
+    started, finished = set(map(id, changes.started)), set(map(id, changes.finished))
+    remaining = iter(changes.jobs.values())
+    while jobs := list(islice(remaining, _JOBS_AT_ONCE)):
+        rows, step_rows = job_rows(state, jobs, now), []
+        for job, row in zip(jobs, rows, strict=True) if steps_of or spans is not None else ():
+            for step in steps_of.get(row[:2], ()):
+                step_rows.append(step_row(row, job, step))
+                if spans is not None and not step.occupied:
+                    spans += spans_of(step_rows[-1])
+            if spans is not None:
+                spans += _ended_spans(job, row, id(job) in started, id(job) in finished)
+        yield rows, step_rows
 
-    for job in changes.started:
-        yield from part_of(job, queued=True)
-    for row, step in zip(steps, changes.steps.values(), strict=True):
-        yield from () if step.occupied else spans_of(row)
-    for job in changes.finished:
-        yield from () if job.run else part_of(job, queued=True)
-        yield from part_of(job, queued=False)
+
+def _ended_spans(job: Job, row: JobRow, has_started: bool, has_finished: bool) -> Iterator[Span]:
+    has_left_queue = has_started or (has_finished and not job.run)
+    for span in spans_of(row) if has_started or has_finished else ():
+        if has_left_queue if span.name == QUEUED else has_finished:
+            yield span
 
 
 async def _stored_checkpoint(connection: Connection) -> Checkpoint | None:

@@ -1,6 +1,6 @@
 """The state, as rows."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from signal import strsignal
 
@@ -16,6 +16,7 @@ from shoal_syntax.durations import UNLIMITED
 from shoal_syntax.gres import GPU, Gres
 
 _LARGEST = 2**63 - 1
+_NO_EXIT, _NO_STINTS = Exit(), Json("[]")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -54,13 +55,13 @@ def _payers(state: State) -> set[tuple[Payer, bool]]:
     return defaults | {(key, False) for key in register.associations}
 
 
-def job_rows(state: State, jobs: Iterable[Job], now: float) -> dict[tuple[int, int], JobRow]:
+def job_rows(state: State, jobs: Iterable[Job], now: float) -> list[JobRow]:
     specs: dict[int, Json] = {}  # An array's tasks share one.
-    rows = {}
+    rows = []
     for job in jobs:
         if id(job.spec) not in specs:
             specs[id(job.spec)] = as_json(job.spec)
-        rows[job.id, job.attempt] = _job_row(state, job, specs[id(job.spec)], now)
+        rows.append(_job_row(state, job, specs[id(job.spec)], now))
     return rows
 
 
@@ -68,13 +69,20 @@ def _job_row(state: State, job: Job, spec_json: Json, now: float) -> JobRow:
     spec, run, ending = job.spec, job.run, job.ending
     terms = run.terms if run else job.terms[0]
     size, shares = terms.size, run.shares if run else ()
-    exit_status = (run and run.exit) or Exit()
+    exit_status, job_state = (run and run.exit) or _NO_EXIT, STATE_CODES[job.state]
+    hosts, by_node, tasks, gpus = [], [], 0, 0
+    for share in shares:
+        hosts.append(share.node)
+        by_node.append((share.cpus, share.memory_mb))
+        tasks += share.tasks
+        gpus += sum(gres.count for gres in share.gres if gres.name == GPU) if share.gres else 0
+    cpus, memory_mb = map(int, run.tres[:2]) if run else (size.cpus, size.memory_mb)
     ended_at = int(ending.at) if ending else 0
     facts = RunFacts(
         size=size,
-        tasks=sum(share.tasks for share in shares) or size.tasks,
+        tasks=tasks or size.tasks,
         head=shares[0] if shares else None,
-        by_node=tuple((share.cpus, share.memory_mb) for share in shares),
+        by_node=tuple(by_node),
         exit=run.exit if run else None,
         derived=run.derived if run else None,
         detail=ending.detail if ending else "",
@@ -90,7 +98,6 @@ def _job_row(state: State, job: Job, spec_json: Json, now: float) -> JobRow:
         ended=ending.at if ending else 0,
         recorded=now if job.finished else 0,
     )
-    gpus = sum(gres.count for share in shares for gres in share.gres if gres.name == GPU)
     return JobRow(
         id=job.id,
         attempt=job.attempt,
@@ -106,8 +113,8 @@ def _job_row(state: State, job: Job, spec_json: Json, now: float) -> JobRow:
         name=spec.name,
         partition=",".join(job.partitions),
         account=spec.account,
-        state=STATE_CODES[job.state],
-        outcome=STATE_CODES[ending.outcome if ending else job.state],
+        state=job_state,
+        outcome=STATE_CODES[ending.outcome] if ending else job_state,
         reason=_reason(job, exit_status),
         dependency=_dependency(job, spec) if job.unmet else "",
         priority=run.priority if run else priority.fixed_part(state, job, terms),
@@ -122,28 +129,26 @@ def _job_row(state: State, job: Job, spec_json: Json, now: float) -> JobRow:
         ended_at=ended_at,
         paused_s=int(run.paused_s) if run else 0,
         nodes=len(shares) or size.nodes,
-        cpus=min(sum(share.cpus for share in shares) or size.cpus, _LARGEST),
-        memory_mb=min(
-            sum(share.memory_mb for share in shares) if run else size.memory_mb, _LARGEST
-        ),
+        cpus=min(cpus or size.cpus, _LARGEST),
+        memory_mb=min(memory_mb, _LARGEST),
         head_cpus=shares[0].cpus if shares and spec.payload else 0,
         steps=run.steps_started if run else 0,
         gpus=gpus if run else min(size.gpus, _LARGEST),
         nodelist=run.nodelist if run else "",
-        hosts=[share.node for share in shares],
+        hosts=hosts,
         exit_code=exit_status.code,
         exit_signal=exit_status.signal,
         cancelled_by=ending.cancelled_by if ending else None,
         spec=spec_json,
         facts=as_json(facts),
         timing=as_json(timing),
-        stints=as_json(run.stints if run else ()),
+        stints=as_json(run.stints) if run and run.stints else _NO_STINTS,
     )
 
 
 def step_row(row: JobRow, job: Job, step: Step) -> JobRow:
     """Its job's row, with all that differs for the step."""
-    shares, ending = step.shares, None if step.running else step.exit or Exit()
+    shares, ending = step.shares, None if step.running else step.exit or _NO_EXIT
     code = STATE_CODES[step.outcome if ending else JobState.RUNNING]
     started_at, ended_at = int(step.started_at), int(step.ended_at) if ending else 0
     tasks = sum(share.tasks for share in shares)
@@ -172,7 +177,7 @@ def step_row(row: JobRow, job: Job, step: Step) -> JobRow:
         timing=as_json(
             Timing(job.trace, started=step.started_at, ended=ended_at and step.ended_at)
         ),
-        stints=as_json(()),
+        stints=_NO_STINTS,
     )
 
 
@@ -194,19 +199,18 @@ def _dependency(job: Job, spec: JobSpec) -> str:
     )
 
 
-def _lends(job: Job) -> bool:
-    return bool(job.run and job.run.lends_cpus)
-
-
-def _is_leaving(job: Job, node: str) -> bool:
-    return bool(job.ending or (job.run and node in job.run.given_up))
-
-
 def node_row(state: State, name: str, node: Node) -> NodeRow:
-    shares = node.shares.values()
-    gres: Counter[tuple[str, str]] = Counter()
-    for held in (gres for share in shares for gres in share.gres):
-        gres[held.name, held.model] += held.count
+    gres: dict[tuple[str, str], int] = defaultdict(int)
+    cpus, memory_mb, gpu_indexes, completing = 0, 0, list[int](), False
+    for job_id, share in node.shares.items():
+        job = state.jobs[job_id]
+        assert job.run
+        completing = completing or bool(job.ending) or name in job.run.given_up
+        cpus += 0 if job.run.lends_cpus else share.cpus
+        memory_mb += share.memory_mb
+        gpu_indexes += share.gpu_indexes
+        for held in share.gres:
+            gres[held.name, held.model] += held.count
     return NodeRow(
         name=name,
         status=node.status,
@@ -215,11 +219,11 @@ def node_row(state: State, name: str, node: Node) -> NodeRow:
         reason_at=int(node.reason_at),
         responding=node.responding,
         host=node.host,
-        jobs=len(shares),
-        completing=any(_is_leaving(state.jobs[job], name) for job in node.shares),
-        cpus=sum(share.cpus for job, share in node.shares.items() if not _lends(state.jobs[job])),
-        memory_mb=sum(share.memory_mb for share in shares),
-        gres=tuple(Gres(*kind, count) for kind, count in gres.items()),
-        gpu_indexes=tuple(sorted(index for share in shares for index in share.gpu_indexes)),
+        jobs=len(node.shares),
+        completing=completing,
+        cpus=cpus,
+        memory_mb=memory_mb,
+        gres=tuple(Gres(*kind, count) for kind, count in gres.items()) if gres else (),
+        gpu_indexes=tuple(sorted(gpu_indexes)),
         busy_at=int(node.busy_at),
     )

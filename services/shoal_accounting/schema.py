@@ -4,7 +4,7 @@ from typing import get_type_hints
 
 from shoal_messages.queries import JobRow, Json
 
-VERSION = 2
+VERSION = 3
 
 _SQL_TYPES: dict[object, str] = {
     int: "bigint NOT NULL",
@@ -18,7 +18,11 @@ _JOB_COLUMNS = ", ".join(
     f"{name} {_SQL_TYPES[kind]}" for name, kind in get_type_hints(JobRow).items()
 )
 
-_NEW_VALUES = ", ".join(f"{name} = excluded.{name}" for name in JobRow._fields[3:])
+# Postgres samples a growing table every few seconds. Only the indexed columns decide a plan.
+_INDEXED = ("id", "array_id", "state", "ended_at", "uid")
+_STATISTICS = ", ".join(
+    f"ALTER {name} SET STATISTICS {20 if name in _INDEXED else 0}" for name in JobRow._fields
+)
 
 UNFINISHED = "state IN ('PD', 'R', 'S', 'CG')"
 
@@ -29,6 +33,8 @@ TABLES = f"""
     CREATE INDEX ON shoal.jobs (ended_at);
     CREATE INDEX ON shoal.jobs (uid, ended_at);
     CREATE TABLE shoal.steps ({_JOB_COLUMNS}, PRIMARY KEY (id, attempt, step));
+    ALTER TABLE shoal.jobs {_STATISTICS};
+    ALTER TABLE shoal.steps {_STATISTICS};
     CREATE TABLE shoal.turns (
         position bigint PRIMARY KEY, at float8 NOT NULL, topics text[] COLLATE "C" NOT NULL
     );
@@ -49,40 +55,38 @@ CREATE = f"""
     INSERT INTO shoal.checkpoint VALUES (0, '', '{{}}', {VERSION});
 """
 
+_NEW_VALUES = ", ".join(f"{name} = excluded.{name}" for name in JobRow._fields[3:])
+_JOBS_AND_STEPS = ", ".join(
+    f"""{table} AS (
+        INSERT INTO shoal.{table} SELECT new.* FROM gate, unnest({rows}::shoal.{table}[]) AS new
+        ON CONFLICT ON CONSTRAINT {table}_pkey DO UPDATE SET {_NEW_VALUES}
+    )"""
+    for table, rows in (("jobs", "$1"), ("steps", "$2"))
+)
+
 # One statement, so one transaction and one round trip. The rows hold all that changed from position
-# $7 to $8, so any instance may write them if the checkpoint lies between. Past $8, another has
-# done so. Before $7, commits have been lost: the position becomes NULL, and the whole write fails.
+# $3 to $4, so any instance may write them if the checkpoint lies between. Past $4, another has
+# done so. Before $3, commits have been lost: the position becomes NULL, and the whole write fails.
 WRITE = f"""
     WITH gate AS (
         UPDATE shoal.checkpoint
-        SET licenses = $5, digest = $6,
-            position = CASE WHEN position >= $7 AND version = {VERSION} THEN $8::bigint END
-        WHERE position < $8 RETURNING position
-    ), jobs AS (
-        INSERT INTO shoal.jobs SELECT new.* FROM gate, unnest($1::shoal.jobs[]) AS new
-        ON CONFLICT (id, attempt) DO UPDATE
-        SET {_NEW_VALUES}
-    ), steps AS (
-        INSERT INTO shoal.steps SELECT new.* FROM gate, unnest($9::shoal.steps[]) AS new
-        ON CONFLICT (id, attempt, step) DO UPDATE
-        SET {_NEW_VALUES}
-    ), turns AS (
-        INSERT INTO shoal.turns SELECT new.* FROM gate, unnest($10::shoal.turns[]) AS new
+        SET position = CASE WHEN position >= $3 AND version = {VERSION} THEN $4::bigint END,
+            digest = $5, licenses = $6
+        WHERE position < $4 RETURNING position
+    ), {_JOBS_AND_STEPS}, turns AS (
+        INSERT INTO shoal.turns SELECT new.* FROM gate, unnest($7::shoal.turns[]) AS new
         ON CONFLICT DO NOTHING
     ), nodes AS (
-        INSERT INTO shoal.nodes SELECT new.* FROM gate, unnest($2::shoal.nodes[]) AS new
+        INSERT INTO shoal.nodes SELECT new.* FROM gate, unnest($8::shoal.nodes[]) AS new
         ON CONFLICT (name) DO UPDATE SET node = excluded.node
     ), removed AS (
-        DELETE FROM shoal.nodes USING gate WHERE name = ANY($3::text[])
+        DELETE FROM shoal.nodes USING gate WHERE name = ANY($9::text[])
     ), cluster AS (
-        UPDATE shoal.cluster SET config = $4::json FROM gate WHERE $4::json IS NOT NULL
+        UPDATE shoal.cluster SET config = $10::json FROM gate WHERE $10::json IS NOT NULL
     )
     SELECT EXISTS (SELECT FROM gate)
 """
 
 # Many jobs go in parts. An instance that stalls between them must not keep the others out.
 BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '3s'"
-WRITE_MORE_JOBS = f"""
-    INSERT INTO shoal.jobs SELECT * FROM unnest($1::shoal.jobs[])
-    ON CONFLICT (id, attempt) DO UPDATE SET {_NEW_VALUES}
-"""
+WRITE_MORE = f"WITH gate AS (SELECT), {_JOBS_AND_STEPS} SELECT"
