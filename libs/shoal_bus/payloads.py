@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import msgspec
 from async_lru import alru_cache
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from shoal_bus.connection import TRANSIENT, Bus
 from shoal_bus.stream import Stream
@@ -37,7 +37,7 @@ class Payloads:
         payload = await self._stored(ref.position, ref.id)
         if not ref.variant:
             return payload
-        return replace(payload, variants=(), **payload.variants[ref.variant - 1]._asdict())
+        return replace(payload, variants=(), **asdict(payload.variants[ref.variant - 1]))
 
     async def _fetch(self, position: int, expected_id: str) -> Payload:
         data = None

@@ -298,7 +298,7 @@ class Stint(Record, frozen=True):
     given_up: tuple[str, ...]
 
 
-class Variant(NamedTuple):
+class Variant(Record, frozen=True, array_like=True, gc=False):
     script: bytes
     arguments: tuple[bytes, ...]
     submit_line: str

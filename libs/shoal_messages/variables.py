@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from shoal_config.model import Per
-from shoal_messages.jobs import DEFAULT_QOS
+from shoal_messages.jobs import DEFAULT_QOS, Resources, Sizing, User
 from shoal_messages.orders import Assignment, StepAssignment
 from shoal_syntax.gres import Gres
 from shoal_syntax.text import from_bytes, to_bytes
@@ -29,46 +29,70 @@ def _entry(name: str, value: object) -> tuple[bytes, bytes] | None:
 
 
 def of_job(job: Assignment) -> Variables:
-    spec, asked, share, size = job.spec, job.spec.resources, job.share, job.size
+    """Every launch needs these, so what jobs have in common is worked out once."""
+    spec, share, started_at = job.spec, job.share, int(job.started_at)
+    job_id, node, nodelist = b"%d" % job.job, share.node.encode(), job.nodelist.encode()
+    slurm = {
+        **_of_request(spec.resources, job.size, job.tasks, share.memory_mb, share.gpu_indexes),
+        **_of_owner(spec.user, spec.account, spec.qos, spec.submit_dir, spec.submit_host),
+        **_prefixed(
+            {
+                "CLUSTER_NAME": job.rules.cluster,
+                "JOB_DEPENDENCY": str(spec.dependency) if spec.dependency.conditions else None,
+                "JOB_NAME": spec.name,
+                "JOB_PARTITION": job.partition,
+                "RESTART_COUNT": job.attempt or None,
+            }
+        ),
+        b"SLURMD_NODENAME": node,
+        b"SLURM_CPUS_ON_NODE": b"%d" % share.cpus,
+        b"SLURM_JOBID": job_id,
+        b"SLURM_JOB_CPUS_PER_NODE": job.cpus_per_node.encode(),
+        b"SLURM_JOB_END_TIME": b"%d" % (started_at + (job.control.limit_s or _A_YEAR_S)),
+        b"SLURM_JOB_ID": job_id,
+        b"SLURM_JOB_NODELIST": nodelist,
+        b"SLURM_JOB_NUM_NODES": b"%d" % job.node_count,
+        b"SLURM_JOB_START_TIME": b"%d" % started_at,
+        b"SLURM_NNODES": b"%d" % job.node_count,
+        b"SLURM_NODELIST": nodelist,
+        b"SLURM_TASKS_PER_NODE": job.tasks_per_node.encode(),
+        b"SLURM_TOPOLOGY_ADDR": node,
+    }
+    if task := job.task:
+        slurm |= {
+            b"SLURM_ARRAY_JOB_ID": b"%d" % task.array,
+            b"SLURM_ARRAY_TASK_COUNT": b"%d" % task.count,
+            b"SLURM_ARRAY_TASK_ID": b"%d" % task.index,
+            b"SLURM_ARRAY_TASK_MAX": b"%d" % task.last,
+            b"SLURM_ARRAY_TASK_MIN": b"%d" % task.first,
+            b"SLURM_ARRAY_TASK_STEP": b"%d" % task.step,
+        }
+    return slurm
+
+
+@lru_cache(maxsize=256)
+def _of_request(
+    asked: Resources, size: Sizing, tasks: int, memory_mb: int, gpus: tuple[int, ...]
+) -> Variables:
     counted_tasks = asked.tasks or asked.tasks_per_node or asked.tasks_per_gpu
-    gpus = _listed(share.gpu_indexes)
     slurm: dict[str, object] = {
-        "CLUSTER_NAME": job.rules.cluster,
-        "CPUS_ON_NODE": share.cpus,
         "CPUS_PER_GPU": asked.cpus_per_gpu or None,
         "CPUS_PER_TASK": size.cpus_per_task
         if asked.cpus_per_task or size.cpus_per_task > 1
         else None,
         "DISTRIBUTION": asked.distribution,
         "GPUS": _gpus(asked.gpus),
-        "GPUS_ON_NODE": len(share.gpu_indexes) or None,
+        "GPUS_ON_NODE": len(gpus) or None,
         "GPUS_PER_NODE": ",".join(map(_gpus, asked.gpus_per_node)),
         "GPUS_PER_SOCKET": _gpus(asked.gpus_per_socket),
         "GPUS_PER_TASK": _gpus(asked.gpus_per_task),
         "GTIDS": 0,
-        "JOBID": job.job,
-        "JOB_ACCOUNT": spec.account,
-        "JOB_CPUS_PER_NODE": job.cpus_per_node,
-        "JOB_DEPENDENCY": str(spec.dependency),
-        "JOB_END_TIME": int(job.started_at) + (job.control.limit_s or _A_YEAR_S),
-        "JOB_GID": spec.user.gid,
-        "JOB_GPUS": gpus,
-        "JOB_ID": job.job,
+        "JOB_GPUS": _listed(gpus),
         "JOB_LICENSES": ",".join(map(str, asked.licenses)),
-        "JOB_NAME": spec.name,
-        "JOB_NODELIST": job.nodelist,
-        "JOB_NUM_NODES": job.node_count,
-        "JOB_PARTITION": job.partition,
-        "JOB_QOS": spec.qos or DEFAULT_QOS,
-        "JOB_START_TIME": int(job.started_at),
-        "JOB_UID": spec.user.uid,
-        "JOB_USER": spec.user.name,
         "LOCALID": 0,
-        "NNODES": job.node_count,
         "NODEID": 0,
-        "NODELIST": job.nodelist,
-        "NPROCS": job.tasks if counted_tasks else None,
-        "NTASKS": job.tasks if counted_tasks else None,
+        "NPROCS": tasks if counted_tasks else None,
+        "NTASKS": tasks if counted_tasks else None,
         "NTASKS_PER_CORE": asked.tasks_per_core or None,
         "NTASKS_PER_GPU": asked.tasks_per_gpu or None,
         "NTASKS_PER_NODE": asked.tasks_per_node or None,
@@ -76,27 +100,28 @@ def of_job(job: Assignment) -> Variables:
         "OVERCOMMIT": 1 if asked.overcommit else None,
         "PRIO_PROCESS": 0,
         "PROCID": 0,
-        "RESTART_COUNT": job.attempt or None,
-        "SUBMIT_DIR": spec.submit_dir,
-        "SUBMIT_HOST": spec.submit_host,
-        "TASKS_PER_NODE": job.tasks_per_node,
         "THREADS_PER_CORE": asked.threads_per_core or None,
-        "TOPOLOGY_ADDR": share.node,
         "TOPOLOGY_ADDR_PATTERN": "node",
         "TRES_PER_TASK": asked.tres_per_task,
     }
     if size.memory:
-        slurm[_MEMORY_VARIABLES[size.memory.per]] = size.memory.mb or share.memory_mb
-    if task := job.task:
-        slurm |= {
-            "ARRAY_JOB_ID": task.array,
-            "ARRAY_TASK_COUNT": task.count,
-            "ARRAY_TASK_ID": task.index,
-            "ARRAY_TASK_MAX": task.last,
-            "ARRAY_TASK_MIN": task.first,
-            "ARRAY_TASK_STEP": task.step,
+        slurm[_MEMORY_VARIABLES[size.memory.per]] = size.memory.mb or memory_mb
+    return _prefixed(slurm)
+
+
+@lru_cache(maxsize=256)
+def _of_owner(user: User, account: str, qos: str, folder: str, host: str) -> Variables:
+    return _prefixed(
+        {
+            "JOB_ACCOUNT": account,
+            "JOB_GID": user.gid,
+            "JOB_QOS": qos or DEFAULT_QOS,
+            "JOB_UID": user.uid,
+            "JOB_USER": user.name,
+            "SUBMIT_DIR": folder,
+            "SUBMIT_HOST": host,
         }
-    return _prefixed(slurm) | {b"SLURMD_NODENAME": share.node.encode()}
+    )
 
 
 def of_script(job: Assignment) -> Variables:

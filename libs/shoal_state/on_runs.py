@@ -4,12 +4,13 @@ from msgspec.structs import replace
 
 from shoal_messages import events as e
 from shoal_messages.jobs import JobState, Reason, Stint
+from shoal_messages.policy import Payer
 from shoal_state import metering
 from shoal_state.charging import charge
 from shoal_state.model import Ending, Job, Preempted, Run, State
 from shoal_state.on_queue import admit
 from shoal_state.on_steps import step_vacated
-from shoal_state.rules import Rules, touch, touch_nodes, touch_run, with_signal
+from shoal_state.rules import Rules, touch, touch_run, with_signal
 from shoal_syntax import hostlist
 
 rule = Rules()
@@ -29,11 +30,13 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
     job.state, job.reason, job.eligible_at = JobState.RUNNING, Reason.NONE, job.eligible_at or at
     register, partition = state.register, state.config.partition(event.partition)
     qos = register.qos_of(job.spec)
-    named = dict.fromkeys((qos.name, partition.qos if partition else ""))
-    limited = (name for name in named if name in register.qos and register.qos[name].limits)
+    meters: tuple[Payer, ...] = (register.payer(job.spec),)
+    for name in dict.fromkeys((qos.name, partition.qos if partition else "")):
+        if name in register.qos and register.qos[name].limits:
+            meters += ((metering.QOS, name),)
     job.run = Run(
         spec=job.spec,
-        terms=replace(terms, minutes=event.minutes),
+        terms=terms if terms.minutes == event.minutes else replace(terms, minutes=event.minutes),
         started_at=at,
         shares=event.shares,
         nodelist=hostlist.compress(occupied) if len(occupied) > 1 else event.shares[0].node,
@@ -42,12 +45,13 @@ def _started(state: State, event: e.JobStarted, at: float) -> None:
         unprepared=set(list(occupied)[bool(job.spec.payload) :] if event.await_prologs else ()),
         priority=event.priority,
         tres=metering.given(event.shares, event.partition, state.config),
-        meters=(register.payer(job.spec), *((metering.QOS, name) for name in limited)),
+        meters=meters,
         usage_factor=qos.usage_factor,
     )
     charge(state, job.run, at, +1)
-    for node, share in zip(touch_nodes(state, occupied), event.shares, strict=True):
-        node.shares[job.id] = share
+    state.changes.nodes.update(occupied)
+    for share in event.shares:
+        state.nodes[share.node].shares[job.id] = share
     _count_licenses(state, job.run, +1)
     if array := state.arrays.get(job.array_id):
         array.waiting, array.running, array.last_start = (
@@ -153,7 +157,8 @@ def _ending(state: State, event: e.JobsEnding, at: float) -> None:
 @rule
 def _vacated(state: State, event: e.NodeVacated, at: float) -> None:
     job, run = touch_run(state, event.job)
-    [node] = touch_nodes(state, [event.node])
+    state.changes.nodes.add(event.node)
+    node = state.nodes[event.node]
     del run.occupied[event.node], node.shares[job.id]
     for step in [step for step in run.steps.values() if event.node in step.occupied]:
         step_vacated(state, e.StepVacated(job.id, step.id, event.node), at)
