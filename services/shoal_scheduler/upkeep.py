@@ -1,6 +1,7 @@
 """The leader's chores, beside its turns: watching the log, taking snapshots, removing scripts."""
 
 import asyncio
+import gc
 import os
 import time
 from math import inf
@@ -126,6 +127,7 @@ def _write_image(state: State, descriptor: int) -> NoReturn:
         os.dup2(descriptor, 0)
         os.closerange(1, os.sysconf("SC_OPEN_MAX"))  # The bus must see a killed leader go.
         os.nice(5)
+        gc.disable()
         with open(0, "wb") as file:
             file.write(image.dump(state))
         status = 0
