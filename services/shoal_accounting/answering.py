@@ -9,6 +9,7 @@ from typing import cast
 
 import asyncpg
 import msgspec
+from msgspec.structs import replace
 from nats.aio.msg import Msg
 from prometheus_client import Histogram
 
@@ -205,6 +206,8 @@ class Answering:
         if isinstance(question, ListSteps):
             sql, parameters = select_steps(question)
         else:
+            if self._is_one_row(question):  # Its priority and its start may then go unasked.
+                question = replace(question, order=())
             state = moment.state if moment else self._projector.state
             now = query.at or self._bus.clock.now()
             outlook = await self._outlook(state, now, question, query)
@@ -242,6 +245,11 @@ class Answering:
             )
             outlook.estimates = answer.estimates if answer else None
         return outlook
+
+    def _is_one_row(self, question: ListJobs) -> bool:
+        wanted = question.filter
+        is_one_job = len(wanted.selection.refs) == 1 and self._are_plain_jobs(question)
+        return is_one_job and not wanted.history
 
     def _are_plain_jobs(self, question: ListJobs) -> bool:
         """Then the answer is no longer than the question, and needs no cursor."""

@@ -90,8 +90,11 @@ def _with_outlook(statement: Statement, source: str, config: Config, outlook: Ou
     live = {}
     if outlook.fair_shares is not None:
         weights = priority.weights(config)
-        points = {"/".join(k): int(weights.fair_share * v) for k, v in outlook.fair_shares.items()}
-        share = f"({statement.bind(as_json(points), 'jsonb')} -> payer)::bigint"
+        points = {
+            "/".join(payer): str(int(weights.fair_share * share))  # Text is read sooner.
+            for payer, share in outlook.fair_shares.items()
+        }
+        share = f"({statement.bind(as_json(points), 'jsonb')} ->> payer)::bigint"
         longest = statement.bind(config.max_age_s or 1)
         waited = f"least(greatest({statement.bind(statement.now)} - eligible_at, 0), {longest})"
         age = f"{statement.bind(int(weights.age))} * {waited} * (eligible_at > 0)::int / {longest}"

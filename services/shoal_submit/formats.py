@@ -1,7 +1,8 @@
 """The two format languages of squeue and sinfo, and their sort lists."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import call
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ MAX_COLUMNS = 512
 
 _CODE = re.compile(r"(\.?)(#|-?[0-9]*)(.?)(.*)", re.DOTALL)
 _NAMED = re.compile(r"([^:]*)(?::(\.?)([0-9]*)(.*))?", re.DOTALL)
+_LITERAL = str.maketrans({"{": "{{", "}": "}}"})
 
 F = TypeVar("F")
 
@@ -26,13 +28,17 @@ class Column(Struct, Generic[F]):
     suffix: str = ""
     widest: bool = False  # `%#P`: as wide as the longest value.
 
-    def cell(self, text: str) -> str:
-        return self.overflowing_cell(text[: self.width] if self.width > 0 else text)
+    def padder(self, *, cuts: bool = True) -> Callable[[str], str]:
+        """A format's own method, so that no Python runs for each cell of a long listing."""
+        prefix, suffix = (text.translate(_LITERAL) for text in (self.prefix, self.suffix))
+        justified = f"{'>' if self.right else '<'}{abs(self.width) or ''}"
+        cut = f".{self.width}" if cuts and self.width > 0 else ""
+        return f"{prefix}{{:{justified}{cut}}}{suffix}".format
 
-    def overflowing_cell(self, text: str) -> str:
-        if width := self.width:
-            text = text.rjust(abs(width)) if self.right else text.ljust(abs(width))
-        return f"{self.prefix}{text}{self.suffix}"
+
+def lines(columns: Sequence[Column[F]], rows: Iterable[Iterable[str]]) -> Iterator[str]:
+    padders = [column.padder() for column in columns]
+    return ("".join(map(call, padders, row)) for row in rows)
 
 
 def width_of(digits: str) -> int:

@@ -44,9 +44,14 @@ class Page:
         def cell(*values: object) -> str:
             return pad(printable(str(get(*values))))
 
-        # Most columns hold few different values, and ids hold none twice.
-        is_unique = "id" in names or "array_id" in names
-        return map(cell if is_unique else cache(cell), *(self.columns[name] for name in names))
+        # Many columns hold one value and most hold few, while ids hold none twice.
+        columns = [self.columns[name] for name in names]
+        if self.length and all(each.count(each[0]) == self.length for each in columns):
+            return repeat(cell(*(each[0] for each in columns)), self.length)
+        if "id" not in names and "array_id" not in names:
+            return map(cache(cell), *columns)
+        texts = list(map(str, map(get, *columns)))
+        return map(pad, texts if "".join(texts).isprintable() else map(printable, texts))
 
     def only(self, keep: Sequence[object]) -> "Page":
         columns = {name: list(compress(values, keep)) for name, values in self.columns.items()}

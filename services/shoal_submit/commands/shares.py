@@ -1,7 +1,8 @@
 """sshare and sprio."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import repeat
 
 from shoal_messages.policy import Factors, PriorityRow, ShareRow
 from shoal_submit import filters, formats
@@ -125,8 +126,9 @@ async def _sprio(call: Call, cluster: Cluster, values: Values, _operands: list[s
             raise error(f"Invalid sort specification: {code}")
         get = part[1]
         rows.sort(key=lambda row: get(row, view.weights), reverse=sign == "-")  # type: ignore[arg-type, return-value]
-    lines = [[column.field[0] for column in columns]] * ("noheader" not in values)
-    lines += ([str(column.field[1](row, view.weights)) for column in columns] for row in rows)
+    lines: list[Sequence[str]] = [] if "noheader" in values else [[c.field[0] for c in columns]]
+    cells = (map(str, map(column.field[1], rows, repeat(view.weights))) for column in columns)
+    lines += zip(*cells, strict=True)
     if "weights" in values:
         shown = {"JOBID": "Weights", "SITE": 1} | dict(
             zip(_FACTOR_CODES.values(), map(int, view.weights), strict=True)
@@ -134,8 +136,7 @@ async def _sprio(call: Call, cluster: Cluster, values: Values, _operands: list[s
         lines.append(
             ["" if c.field is _PARTS["%r"] else str(shown.get(c.field[0], "")) for c in columns]
         )
-    for line in lines:
-        call.print(printable("".join(map(formats.Column.cell, columns, line))))
+    call.print(*map(printable, formats.lines(columns, lines)))
     return 0
 
 

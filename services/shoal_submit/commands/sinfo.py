@@ -111,7 +111,7 @@ async def run(call: Call, cluster: Cluster, given: Values, _operands: list[str])
             call.print(*[style.banner()] * ("long" in values or "iterate" in values))
             call.print(*[f"CLUSTER: {cluster_name}"] * bool(cluster_name))
             table.insert(0, [column.field.header for column in columns])
-        call.print(*("".join(map(formats.Column.cell, columns, row)) for row in table))
+        call.print(*formats.lines(columns, table))
     return 0
 
 

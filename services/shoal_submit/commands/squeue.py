@@ -69,7 +69,7 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
         style = Style.of(call, convert="noconvert" not in values)
         heading = [style.banner()] if "long" in values or "iterate" in values else []
         heading += [f"CLUSTER: {cluster_name}"] if cluster_name else []
-        heading += ["".join(column.cell(column.field.header) for column in columns)]
+        heading += formats.lines(columns, [[column.field.header for column in columns]])
         heading = [] if "noheader" in values else heading
         cells = [(column.field.text, _padding(column)) for column in columns]
         if "steps" in values:
@@ -178,9 +178,10 @@ async def print_as_json(
 
 def _padding(column: formats.Column[Field]) -> Callable[[str], str]:
     """As in Slurm, a right-justified length of time or list of nodes is never cut."""
+    cut, whole = column.padder(), column.padder(cuts=False)
     if not column.right or column.field.names[0] not in _NEVER_CUT:
-        return column.cell
-    return lambda text: column.cell(text) if text[:1] == "(" else column.overflowing_cell(text)
+        return cut
+    return lambda text: cut(text) if text[:1] == "(" else whole(text)
 
 
 async def _check_lone_id(cluster: Cluster, selection: Selection) -> None:
