@@ -10,8 +10,11 @@ from shoal_syntax.durations import UNLIMITED
 from shoal_syntax.gres import GPU, Gres
 
 
-class Record(Struct, frozen=True, omit_defaults=True):
-    """A value that is stored or sent. Defaults are left out, so a default must never change."""
+class Record(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A value that is stored or sent. Defaults are left out, so a default must never change.
+
+    None is part of a cycle, so the garbage collector need not watch them.
+    """
 
 
 class Per(StrEnum):

@@ -273,7 +273,7 @@ class Terms(Record, frozen=True):
     size: Sizing
 
 
-class Share(Record, frozen=True, gc=False):
+class Share(Record, frozen=True):
     """One node's part of a running job."""
 
     node: str
@@ -298,7 +298,7 @@ class Stint(Record, frozen=True):
     given_up: tuple[str, ...]
 
 
-class Variant(Record, frozen=True, array_like=True, gc=False):
+class Variant(Record, frozen=True, array_like=True):
     script: bytes
     arguments: tuple[bytes, ...]
     submit_line: str

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from shoal_config.model import Record
 
 
-class Mark(Record, frozen=True, gc=False):
+class Mark(Record, frozen=True):
     """One task's figure, and which task it was."""
 
     value: float = 0
@@ -13,7 +13,7 @@ class Mark(Record, frozen=True, gc=False):
     node: str = ""
 
 
-class Usage(Record, frozen=True, gc=False):
+class Usage(Record, frozen=True):
     """Totals over some tasks, each with the processes that it started."""
 
     user_s: float = 0
@@ -37,7 +37,7 @@ class Usage(Record, frozen=True, gc=False):
         return self.extremes or tuple(Mark(value, self.task, self.node) for value in values)
 
 
-class Exit(Record, frozen=True, gc=False):
+class Exit(Record, frozen=True):
     code: int = 0
     signal: int = 0
     usage: Usage | None = None
