@@ -29,7 +29,7 @@ _HOLDER = "the Postgres projection"
 _RECONNECT_PAUSE_S = 0.1
 _REST_S = 0.05
 _BUSY_TURNS, _BUSY_JOBS = 64, 32
-_JOBS_AT_ONCE = 500  # Postgres holds several copies of a statement's rows.
+_JOBS_AT_ONCE = 40  # asyncpg sends four parts together, and those should fit in a socket's buffer.
 _NEWS_S = 3600  # Older spans come of a rebuild, and have been exported before.
 _POSITION = Gauge("shoal_projected_position", "How far in the log Postgres has got")
 
@@ -142,8 +142,8 @@ class Projector:
             list(changes.nodes - present),
             as_json(state.config) if changes.config else None,
         )
-        for part in parts if was_first else ():
-            await connection.execute(schema.WRITE_MORE, *part)
+        if has_more and was_first:  # Postgres writes some parts while the next are being made.
+            await connection.executemany(schema.WRITE_MORE, parts)
         if has_more:
             await connection.execute("COMMIT")
         if was_first and spans:
