@@ -21,7 +21,7 @@ from shoal_messages.requests import PATIENCE_S, Caller, Estimate, Explain, OnJob
 
 _GRACE_S = 2  # For an answer given just before the deadline to be stored and to arrive.
 _FIRST_RESEND_S, _LATER_RESEND_S = 0.5, 1
-_PLANNING_S, _LONGEST_PAUSE_S = 5, 0.05
+_PLANNING_S, _LONGEST_PAUSE_S, _HASTY_PAUSE_S = 5, 0.05, 0.002
 _decode_answer = msgspec.msgpack.Decoder(Answer).decode
 _decode_page = msgspec.msgpack.Decoder(Page).decode
 
@@ -78,7 +78,7 @@ async def ask_of_plan(
     with suppress(NoRespondersError, *TRANSIENT):
         async with asyncio.timeout(_PLANNING_S):
             while (answer := await _send(bus, request, 1)).pending:
-                if hasty and pause_s > _LONGEST_PAUSE_S / 2:
+                if hasty and pause_s >= _HASTY_PAUSE_S:
                     return await _send(bus, replace(request, action=replace(action, as_of=0)), 1)
                 await asyncio.sleep(pause_s := min(2 * pause_s, _LONGEST_PAUSE_S))
             return answer
