@@ -63,7 +63,7 @@ class Payloads:
         while (position := position + 1) < end:
             if position not in needed:
                 found = await self._stream.next(kind, position)
-                position = found.seq if found and found.seq else end
+                position = found.seq if found else end
                 if position < end and position not in needed:
                     await self._stream.delete(position)
 
@@ -71,7 +71,7 @@ class Payloads:
         low, high = 1, await self._stream.end() + 1
         while low < high:
             found = await self._stream.next(kind, middle := (low + high) // 2)
-            if found and found.time and found.time.timestamp() < moment:
+            if found and found.time.timestamp() < moment:
                 low = middle + 1
             else:
                 high = middle

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
 import msgspec
-from nats.js.api import RawStreamMsg
 from nats.js.errors import APIError, NotFoundError
 
 from shoal_bus import subjects
@@ -20,6 +20,7 @@ _READS_AT_ONCE = 16
 _REPLICATES_SINCE = (2, 15, 1)
 # Servers wait 4 s before they elect another leader, so one with a follower this recent still leads.
 _LEASE_NS = 3 * 10**9
+_encode = msgspec.json.Encoder().encode
 
 
 class _State(msgspec.Struct):
@@ -46,6 +47,17 @@ class _Info(msgspec.Struct):
     state: _State | None = None
     cluster: _Group | None = None
     error: dict[str, object] | None = None
+
+
+class Stored(msgspec.Struct):
+    seq: int
+    time: datetime
+    data: bytes = b""
+
+
+class _Found(msgspec.Struct):
+    message: Stored | None = None
+    error: dict[str, object] = {}
 
 
 def replicas_for(bus: Bus) -> int:
@@ -109,19 +121,20 @@ class Stream:
         subject = subjects.stored_in(self.name, kind)
         return (await self._bus.persist(lambda: self.js.publish(subject, data))).seq
 
-    async def _get(self, **question: Any) -> RawStreamMsg | None:
-        async def get() -> RawStreamMsg | None:
-            try:
-                return await self.js.get_msg(self.name, **question)
-            except NotFoundError as error:
-                if error.err_code != _NO_MESSAGE:
-                    raise
-                return None
+    async def _get(self, **question: object) -> Stored | None:
+        async def get() -> Stored | None:
+            # nats-py's own call decodes a large message several times more slowly.
+            subject = f"{self._api}.STREAM.MSG.GET.{self.name}"
+            reply = await self._bus.client.request(subject, _encode(question), _TIMEOUT_S)
+            found = msgspec.json.decode(reply.data, type=_Found)
+            if not found.message and found.error.get("err_code") != _NO_MESSAGE:
+                raise APIError(description=str(found.error))
+            return found.message
 
         return await self._bus.persist(get)
 
     async def read(self, position: int) -> bytes | None:
-        return (message.data or b"") if (message := await self._get(seq=position)) else None
+        return message.data if (message := await self._get(seq=position)) else None
 
     async def read_each(self, positions: Iterable[int]) -> AsyncIterator[tuple[int, bytes | None]]:
         remaining = iter(positions)
@@ -130,13 +143,13 @@ class Stream:
                 yield pair
 
     async def last(self, kind: str) -> bytes | None:
-        message = await self._get(subject=subjects.stored_in(self.name, kind))
+        message = await self._get(last_by_subj=subjects.stored_in(self.name, kind))
         return message.data if message else None
 
-    async def next(self, kind: str, position: int) -> RawStreamMsg | None:
+    async def next(self, kind: str, position: int) -> Stored | None:
         """The first message of a kind at or after a position."""
         subject = subjects.stored_in(self.name, kind)
-        return await self._get(seq=position, subject=subject, next=True)
+        return await self._get(seq=position, next_by_subj=subject)
 
     async def purge(self, kind: str, *, before: int | None = None, keep: int | None = None) -> None:
         subject = subjects.stored_in(self.name, kind)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from shoal_messages.jobs import JobState
-from shoal_messages.policy import Level, PriorityRow, Reservation
+from shoal_messages.policy import Factors, Level, PriorityRow, Reservation
 from shoal_messages.queries import Access, DescribePolicy, PolicyView
 from shoal_messages.requests import Caller
 from shoal_state import Job, State, priority
@@ -70,18 +70,27 @@ def _in_line(state: State, question: DescribePolicy) -> Iterable[Job]:
 
 
 def _priorities(state: State, question: DescribePolicy, now: float) -> list[PriorityRow]:
-    shares, weights, rows = fair_shares(state, now), priority.weights(state.config), []
+    config, register, rows = state.config, state.register, []
+    shares, weights = fair_shares(state, now), priority.weights(config)
+    fixed: dict[object, tuple[int, Factors]] = {}  # Many jobs are alike in all that decides it.
     for job in _in_line(state, question):
-        spec, payer = job.spec, state.register.payer(job.spec)
-        age, share = priority.age_factor(state.config, job.eligible_at, now), shares.get(payer, 0)
-        moving = priority.moving_part(state.config, weights, share, job.eligible_at, now)
+        spec = job.spec
+        (account, user), qos = register.payer(spec), register.qos_of(spec).name
+        age, share = (
+            priority.age_factor(config, job.eligible_at, now),
+            shares.get((account, user), 0),
+        )
+        moving = priority.moving_part(config, weights, share, job.eligible_at, now)
         for terms in job.terms:
-            factors = priority.fixed_factors(state, job, terms)._replace(age=age, fair_share=share)
-            total = max(priority.fixed_part(state, job, terms) + moving * priority.accrues(job), 1)
-            qos = state.register.qos_of(spec).name
-            rows.append(
-                PriorityRow(
-                    job.id, terms.partition, payer[1], payer[0], qos, spec.nice, total, factors
+            if (kind := (terms.partition, terms.size, qos, spec.nice, spec.priority)) not in fixed:
+                fixed[kind] = (
+                    priority.fixed_part(state, job, terms),
+                    priority.fixed_factors(state, job, terms),
                 )
+            points, others = fixed[kind]
+            total = max(points + moving * priority.accrues(job), 1)
+            factors = Factors(age, share, others.size, others.partition, others.qos)
+            rows.append(
+                PriorityRow(job.id, terms.partition, user, account, qos, spec.nice, total, factors)
             )
     return rows

@@ -54,11 +54,10 @@ class Trail:
         entries: list[tuple[Place, float, e.Event]] = []
         reached = end if len(positions) < _TURNS_PER_PAGE else positions[-1]
         async for position, turn in self._journal.turns(positions):
-            places = (Place(position, number) for number in range(1, len(turn.events) + 1))
             entries += (
-                (place, turn.at, event)
-                for place, event in zip(places, turn.events, strict=True)
-                if place > after and turn.at >= wanted.since and _is_wanted(event, wanted)
+                (Place(position, number), turn.at, event)
+                for number, event in enumerate(turn.events if turn.at >= wanted.since else (), 1)
+                if _is_wanted(event, wanted) and (position, number) > after
             )
             if len(entries) >= _EVENTS_PER_PAGE:
                 reached = position
