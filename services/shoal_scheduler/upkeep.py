@@ -126,7 +126,7 @@ def _write_image(state: State, descriptor: int) -> NoReturn:
     try:
         os.dup2(descriptor, 0)
         os.closerange(1, os.sysconf("SC_OPEN_MAX"))  # The bus must see a killed leader go.
-        os.nice(5)
+        os.nice(19)
         gc.disable()
         with open(0, "wb") as file:
             file.write(image.dump(state))
