@@ -76,8 +76,10 @@ def test_each_job_is_changed_once_through_resends_takeovers_and_repeated_names()
     named = jobs(array, *ids, *ids, f"{array}_2", site.job(array, 3).id)
     request = begin(site, r.UpdateJobs(named, {}, add_minutes=5), ROOT)
     while site.state.undertakings:
-        take_over(site)
-        assert site.one_turn(lambda: site.scheduler.decide(request))[0].pending
+        answer, events = site.one_turn(lambda: site.scheduler.decide(request))
+        assert answer.pending
+        if any(isinstance(event, e.RequestAdvanced) for event in events):
+            take_over(site)
     assert not answer_to(site, request).refusals
     assert [job.spec.minutes for job in site.state.jobs.values()] == [15] * 11
 
@@ -112,6 +114,13 @@ def test_a_part_that_cannot_be_decided_ends_the_request_and_not_the_scheduler():
     site.turn()
     [refusal] = site.events(e.RequestAnswered)[-1].answer.refusals
     assert (refusal.error, "comment" in refusal.hint) == (Error.INTERNAL, True)
+
+
+def test_a_request_that_the_log_could_not_hold_is_refused():
+    site = Simulation(pace=CRAMPED)
+    held = [site.sbatch("-H") for _ in range(9)]
+    [refusal] = site.ask(r.Cancel(replace(HERS, names=("job", "\1" * 2_000_000)))).refusals
+    assert ("too long" in refusal.hint, site.status(held[-1])) == (True, "JobHeldUser")
 
 
 def busy_site(seed, pace):

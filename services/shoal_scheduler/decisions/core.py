@@ -112,19 +112,19 @@ class Scheduler:
             return Answer(refusals=(Refusal(Error.EXPIRED, f"the request came too late; {hint}"),))
         is_mail = isinstance(request.action, r.SettleMail)
         books.begin("accounting" if is_mail else f"user:{request.caller.uid}", request.trace)
-        if self._undertakings.takes_on(request):
-            return Answer(pending=True)
-        answer = self._act(request)
+        try:
+            if self._undertakings.takes_on(request):
+                return Answer(pending=True)
+            answer = self._act(request)
+        except Refused as refused:
+            answer = Answer(refusals=(refused.refusal,))
         # A refusal is stored too: a copy of the request that is still on its way must not succeed.
         if self.request_has_effects or answer.refusals:
             books.emit(e.RequestAnswered(request.id, request.deadline, answer))
         return answer
 
     def _act(self, request: r.Request) -> Answer:
-        try:
-            return self._deciders[type(request.action)](self._books, request.caller, request.action)
-        except Refused as refused:
-            return Answer(refusals=(refused.refusal,))
+        return self._deciders[type(request.action)](self._books, request.caller, request.action)
 
     def register(self, names: list[str], host: e.Host) -> None:
         self._books.begin(f"node:{host.name}")
