@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import signal
 import time
 from math import inf
 from typing import NamedTuple, NoReturn
@@ -112,13 +113,24 @@ class Upkeep:
 
     async def _store(self, pid: int, descriptor: int, checkpoint: Checkpoint) -> None:
         with open(descriptor, "rb") as file:
-            if (await asyncio.to_thread(os.waitpid, pid, 0))[1]:
+            if await _exit_status(pid):
                 log.warning("cannot take a snapshot", error="its process failed")
                 return
             file.seek(0)
             data = file.read()
         await Snapshots(self._bus).put(checkpoint, image.build(), data)
         log.info("took a snapshot", position=checkpoint.position, bytes=len(data))
+
+
+async def _exit_status(child: int) -> int:
+    """A scheduler that is stopping does not wait for its snapshot."""
+    exited = os.WEXITED | os.WNOWAIT  # Its pid stays its own until it is reaped, below.
+    try:
+        await asyncio.to_thread(os.waitid, os.P_PID, child, exited)
+    finally:
+        os.kill(child, signal.SIGKILL)
+        status = os.waitpid(child, 0)[1]
+    return status
 
 
 def _write_image(state: State, descriptor: int) -> NoReturn:
