@@ -189,6 +189,12 @@ def policy(site):
     administer("limit everyone's CPUs", "modify", "account", "root", grptres="cpu=9000000")
     administer("limit each user's jobs", "modify", "qos", "normal", maxjobspu="5000")
     administer("lift that", "modify", "qos", "normal", maxjobspu="-1")
+    administer("limit submissions", "modify", "qos", "normal", maxsubmit="1000000")
+    change = r.Administer("modify", "qos", ("normal",), settings={"maxsubmit": "2000000"})
+    report(
+        "a submission as that changes",
+        [site.turn(lambda: site.ask(change)), *site.settle(site.submit)],
+    )
     administer("add a QOS", "add", "qos", "high", priority="10")
     administer("delete it", "delete", "qos", "high")
     maintenance = {"nodes": "ALL", "users": "root", "flags": "maint", "duration": "600"}

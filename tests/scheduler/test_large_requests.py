@@ -39,6 +39,16 @@ def take_over(site):
     site.scheduler = type(site.scheduler)(site.state, "head", lambda: site.config, CRAMPED)
 
 
+def test_a_forecast_is_put_off_until_the_request_is_done():
+    site = Simulation(pace=CRAMPED)
+    for _ in range(20):
+        site.sbatch("-c4")
+    begin(site, r.Cancel(HERS))
+    question = site.submission("--test-only")
+    assert site.ask(question).pending
+    assert site.ask(question).forecast
+
+
 @pytest.mark.parametrize("with_takeovers", [False, True])
 def test_no_job_starts_in_the_room_that_an_earlier_part_has_freed(with_takeovers):
     site = Simulation(pace=CRAMPED)

@@ -165,6 +165,21 @@ def test_a_job_that_could_never_keep_to_a_limit_is_refused(command, options, cod
     assert site.status(site.sbatch("")) == "RUNNING"
 
 
+@pytest.mark.parametrize("limit", ["qos normal maxsubmit=300", "qos normal grpsubmit=301"])
+def test_submissions_are_counted_rightly_while_the_queue_is_being_gone_through(limit):
+    site = Simulation(pace=Pace(work=10))
+    site.sbatch("-H", BOB)
+    hers = [site.sbatch("-H") for _ in range(300)]
+
+    def refusals_right_after(action, caller):
+        site.one_turn(lambda: site.scheduler.decide(site.request(action, caller)))
+        assert site.is_busy
+        return site.ask(site.submission("-H")).refusals
+
+    assert refusals_right_after(site.administration(f"modify {limit}"), ROOT)
+    assert not refusals_right_after(r.Cancel(jobs(*hers[:200])), ALICE)
+
+
 def test_a_qos_overrides_an_association_and_minutes_come_back_as_usage_fades():
     site = with_accounts(f"{SMALL}PriorityDecayHalfLife=60", "maxwall=10 grptresmins=cpu=70")
     site.administer("add qos long maxwall=60")

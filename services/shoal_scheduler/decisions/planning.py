@@ -9,7 +9,6 @@ One older pass runs to its end, which may take seconds. A second is replaced eve
 that what has come free meanwhile is offered to the jobs near the front.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from heapq import merge
 from itertools import count, islice, takewhile
@@ -220,8 +219,6 @@ class Planner:
     def trial(self, entry: Entry) -> tuple[Bookings, bool]:
         """A plan of the jobs in front of this one, and whether there was time to book them all."""
         books = self._books
-        if books.holdings.uncounted:  # The answer cannot be put off.
-            self.abandon()
-            deque(books.holdings.catch_up(), maxlen=0)
+        assert not books.is_catching_up, "nobody knows yet what is free"
         trial = Pass(books, self.queue, books.holdings.scratch, _TRIAL, number=0)
-        return trial.bookings, not books.is_catching_up and trial.book_all(self.ahead_of(entry))
+        return trial.bookings, trial.book_all(self.ahead_of(entry))

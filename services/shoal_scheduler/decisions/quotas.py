@@ -143,14 +143,17 @@ class Quotas:
             if not self._concerns(cohort := self.unrevised.pop()):
                 yield PER_ENTRY
                 continue
-            before = cohort.treatment, cohort.counted
-            self._classify(cohort)
+            self._revise(cohort)
             if not cohort.jobs:
                 del self._cohorts[cohort.key]
                 self._count_under(cohort, set())
-            elif (cohort.treatment, cohort.counted) != before:
-                self.treated_anew.append(cohort)
             yield PER_COHORT
+
+    def _revise(self, cohort: Cohort) -> None:
+        before = cohort.treatment, cohort.counted
+        self._classify(cohort)
+        if cohort.jobs and (cohort.treatment, cohort.counted) != before:
+            self.treated_anew.append(cohort)
 
     def _count_under(self, cohort: Cohort, counted: set[Counted]) -> None:
         for each in cohort.counted - counted:
@@ -280,11 +283,24 @@ class Quotas:
 
     def against_submitting(self, subject: Subject, count: int) -> Bound | None:
         counting = [b for b in self.bounds(subject) if b.limit.measure is Measure.SUBMITTED]
-        if counting and (self.unrevised or self.unnoticed):
-            deque(self.catch_up(), maxlen=0)
+        if counting and self.unrevised:
+            self._revise_for(subject, counting)
+
+        def passed() -> Bound | None:
+            over = (b for b in counting if self._tallies[b.counted].submitted + count > b.most)
+            return next(over, None)
+
+        if self.unnoticed and passed():  # Some of the jobs in its way may have been cancelled.
             self._notice_all()
-        passed = (b for b in counting if self._tallies[b.counted].submitted + count > b.most)
-        return next(passed, None)
+        return passed()
+
+    def _revise_for(self, subject: Subject, bounds: list[Bound]) -> None:
+        """A user's own limits need not wait for other users' jobs to be counted afresh."""
+        _, user = subject.payer
+        if any(bound.limit.scope is not Scope.USER for bound in bounds):
+            deque(self.catch_up(), maxlen=0)
+        for cohort in [each for each in self.unrevised if each.spec.user.name == user]:
+            self._revise(cohort)
 
     def footprint(self, bound: Bound) -> Footprint | None:
         return self.footprints.get(bound.counted) if self.footprints and bound.is_on_nodes else None

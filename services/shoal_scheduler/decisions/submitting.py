@@ -27,6 +27,8 @@ def submit(planner: Planner, books: Books, caller: Caller, action: Submit) -> An
     if len(state.jobs) - len(state.recently_finished) >= config.max_job_count:
         raise Refused(Error.QUEUE_FULL, f"the queue holds MaxJobCount, {config.max_job_count} jobs")
     job = state.next_job_id
+    if action.test_only and books.is_catching_up:
+        return Answer(pending=True)
     if action.test_only:
         return Answer(job, forecast=_forecast(books, planner, Job(job, spec, terms, "", books.now)))
     books.emit(e.JobSubmitted(job, spec, terms, str(tasks) if tasks else "", throttle))

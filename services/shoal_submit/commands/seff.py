@@ -61,8 +61,7 @@ async def run(call: Call, cluster: Cluster, _values: Values, operands: list[str]
 
 def _step(facts_text: str, timing_text: str, hosts: list[str]) -> _Step:
     facts, timing = decode_facts(facts_text), _decode_timing(timing_text)
-    usage = _usage(facts)
-    return _Step(timing.started, timing.ended, hosts, usage, facts.node_rss_kb or usage.rss_kb)
+    return _Step(timing.started, timing.ended, hosts, _usage(facts), facts.node_rss_kb)
 
 
 def _usage(facts: RunFacts) -> Usage:
