@@ -6,14 +6,13 @@ and leaves them to the launcher's own forker, where the launcher kills them.
 
 import gc
 import os
-import resource
 import select
 import signal
 import socket
 from contextlib import suppress
 from functools import partial
 
-from shoal_agent import tracker
+from shoal_agent import parentage, tracker
 from shoal_agent.children import Children
 from shoal_agent.duty import fork_supervisor
 from shoal_agent.job_duty import supervise
@@ -24,9 +23,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps supervisors.
     children, forkers = Children.of_a_new_forker(), set[int]()
-    # For supervisors. Jobs inherit the forker's limits.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    parentage.raise_file_limit()  # For supervisors. Jobs inherit the forker's limits.
     gc.freeze()
 
     sources = [agent, children.line]

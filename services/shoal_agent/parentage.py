@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
+import resource
 
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
@@ -19,6 +20,12 @@ def wake_on_child_exit() -> int:
     _signal.signal(_signal.SIGCHLD, lambda *_: None)
     _signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
     return readable
+
+
+def raise_file_limit() -> None:
+    """Children that are started afterwards inherit it."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def close_all_but(*kept: int) -> None:

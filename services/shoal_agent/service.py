@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import resource
 import secrets
 import time
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 from prometheus_client import Gauge
 
-from shoal_agent import cgroups, gpus, spool
+from shoal_agent import cgroups, gpus, parentage, spool
 from shoal_agent.attempts import Attempts
 from shoal_agent.launches import Site
 from shoal_agent.wire import Measure, Publish, encode
@@ -84,8 +83,7 @@ class Agent:
 
     async def run(self) -> None:
         # After the launcher has started, so that jobs do not inherit it.
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        parentage.raise_file_limit()
         await self._attempts.recover()
         log.info("agent ready", nodes=self._nodes or "all", attempts=len(self._attempts.held))
         bus = self._bus

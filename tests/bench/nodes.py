@@ -7,7 +7,6 @@ It prints a job's id when every node has launched that job.
 
 import asyncio
 import gc
-import resource
 import sys
 import time
 from collections import Counter
@@ -16,7 +15,7 @@ from pathlib import Path
 import uvloop
 from msgspec.structs import replace
 
-from shoal_agent import attempts, spool
+from shoal_agent import attempts, parentage, spool
 from shoal_agent.launches import Site
 from shoal_agent.service import Agent
 from shoal_agent.wire import Launch, Steer, Told
@@ -88,7 +87,7 @@ async def run_all(credentials, names):
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    parentage.raise_file_limit()
     configure_logs("nodes", "error")
     gc.set_threshold(200_000, 50, 1000)
     attempts.Supervisors = Supervisors

@@ -6,7 +6,6 @@ Its last line of output is what the user is told if it fails.
 """
 
 import os
-import resource
 import socket
 import sys
 import threading
@@ -17,6 +16,7 @@ from contextlib import suppress
 
 import msgspec
 
+from shoal_agent import parentage
 from shoal_agent.mpi import attributes, libpmix, loopback, messages
 
 _CHUNK_BYTES = 1 << 16
@@ -126,8 +126,7 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
 
 
 def main() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each rank takes three.
+    parentage.raise_file_limit()  # Each rank takes three.
     try:
         supervisor = _Supervisor()
         orders = supervisor.listen()
