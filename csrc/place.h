@@ -214,6 +214,9 @@ uint64_t place_plan_peak(const place_plan *plan, uint32_t stock, uint64_t from, 
 /* Writes one of the bookings made since the reset, counted from 0, and returns its size. */
 size_t place_plan_booking(const place_plan *plan, size_t index, char *booking_out);
 
+/* Takes one of those bookings off its nodes and stocks, or puts it back. False is out of memory. */
+bool place_plan_lift(place_plan *plan, size_t index, bool lifted);
+
 /* Books in `plan` what the first `count` bookings of `source`, another plan of the same pool, have
  * on one node. False means out of memory. */
 bool place_plan_rewind(place_plan *plan, const place_plan *source, size_t count, uint32_t node);

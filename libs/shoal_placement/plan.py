@@ -1,6 +1,7 @@
 """Where jobs fit over time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -153,6 +154,17 @@ class Plan:
         self._wishes.append(wish)
         packed: bytes = self._booking_bytes[:size]
         return packed
+
+    @contextmanager
+    def without(self, bookings: range) -> Iterator[None]:
+        """These, counted from the first, are in nobody's way meanwhile. Book nothing until then."""
+        self._lift(bookings, lifted=True)
+        yield
+        self._lift(bookings, lifted=False)
+
+    def _lift(self, bookings: range, *, lifted: bool) -> None:
+        if not all(lib.place_plan_lift(self.handle, index, lifted) for index in bookings):
+            raise MemoryError
 
     @property
     def least_work_to_move(self) -> int:

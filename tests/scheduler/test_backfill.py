@@ -200,6 +200,13 @@ def test_a_booking_moves_to_other_nodes_to_let_a_job_behind_start():
     assert site.plan()[front] == (EPOCH + 3600, "n2")
 
 
+@pytest.mark.parametrize("tier", [1, 2])
+def test_a_jobs_booking_in_one_partition_does_not_keep_it_out_of_another(tier):
+    site = Simulation(f"{IN_ORDER}PartitionName=a Nodes=n[1-2] PriorityTier={tier}")
+    site.sbatch("-w n[1,4] -c4 -t 10")
+    assert site.nodes(site.sbatch("-N2 -c4 -t 30 -p a,main")) == "n[2-3]"
+
+
 def test_a_start_does_not_draw_a_job_in_front_onto_the_nodes_of_another():
     site = Simulation(IN_ORDER)
     site.sbatch("-w n1 -c4 -t 30"), site.sbatch("-w n3 -c4 -t 600")
@@ -298,13 +305,17 @@ def test_an_older_pass_makes_only_starts_that_were_due_when_it_was_overtaken(bat
 
 
 def standing_bookings(site, running, waiting, plan):
-    """Those that fit beside the running jobs, and beside the bookings in front of them."""
+    """Those that fit beside the running jobs, and beside the bookings in front of them.
+
+    A job that names its nodes and has yet to be booked is given the earliest start.
+    """
     booked, kept = held(site.now, running), {}
-    for job in (job for job in waiting if job.id in plan):
-        start, nodes = plan[job.id]
-        end, amounts = start + 60 * job.spec.minutes, needs(job, nodes)
-        if fits(booked, amounts, start, end):
-            booked.append((start, end, amounts))
+    for job in (job for job in waiting if job.id in plan or job.spec.resources.nodelist):
+        start, nodes = plan.get(job.id, (None, ""))
+        seconds, amounts = 60 * job.spec.minutes, needs(job, nodes)
+        moments = [start] if start else sorted({site.now, *(until for _, until, _ in booked)})
+        if start := next((t for t in moments if fits(booked, amounts, t, t + seconds)), None):
+            booked.append((start, start + seconds, amounts))
             kept[job.id] = start
     return kept
 

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from harness.simulation import ALICE, BOB, EPOCH, ROOT, SMALL, Simulation, jobs
+from harness.simulation import ALICE, BOB, EPOCH, ROOT, SMALL, Simulation, config_from, jobs
 from shoal_config.model import Per
 from shoal_messages import requests as r
 from shoal_syntax.durations import parse_limit
@@ -236,3 +236,30 @@ def test_advice_starts_the_job_whatever_is_in_its_way(seed):
         if offered := advice(site, job.id):
             follow(site, rng.choice(offered), ROOT)
             assert site.job(job.id).run
+
+
+def test_a_job_that_can_no_longer_be_planned_loses_its_estimate():
+    site = Simulation(SMALL.replace("n[1-2]", "n[1-3]"))
+    site.sbatch("-N3 -c4 -t 60")
+    on_drained, on_removed = site.sbatch("-w n2"), site.sbatch("-N3")
+    assert site.explanation(on_drained).estimates
+    site.ask(r.UpdateNodes("n2", r.NodeCommand.DRAIN, "fan", {}), ROOT)
+    assert not site.explanation(on_drained).estimates
+    site.finish(1)
+    site.config = config_from(SMALL)
+    assert not site.ask(r.Reconfigure(), ROOT).refusals
+    assert not site.explanation(on_removed).estimates
+
+
+def test_no_advice_costs_a_job_the_place_that_it_relies_on():
+    site = Simulation(SMALL.replace("n[1-2]", "n[1-4]") + "PriorityWeightJobSize=10000")
+    site.sbatch("-N3 -c4 -t 60"), site.sbatch("-N3 -c4 -t 60 -w n4")
+    assert not any("NumNodes" in each for each in advice(site, site.sbatch("-N4 -c4 -t 120")))
+
+
+def test_a_task_that_its_throttle_would_hold_back_gets_no_advice():
+    site = Simulation()
+    array = site.sbatch("-a 1-4%1 -t 120")
+    site.ask(r.UpdatePartition("main", {"maxtime": "60"}), ROOT)
+    assert "can never start there" in " ".join(site.explanation(array).lines)
+    assert not advice(site, array)

@@ -11,6 +11,7 @@ from shoal_messages.answers import Refused
 from shoal_messages.jobs import Resources, Sizing, Terms
 from shoal_messages.limits import Measure
 from shoal_scheduler.decisions.admission import limit_passed
+from shoal_scheduler.decisions.bookings import Bookings
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.entitlements import check_quotas
 from shoal_scheduler.decisions.lanes import Lane
@@ -26,6 +27,7 @@ from shoal_syntax.durations import UNLIMITED, short_limit
 from shoal_syntax.quantities import format_size
 
 _MOST_AHEAD = 8  # A job further back might not get its turn to preempt.
+_WORK_FOR_TRIALS = 4000  # No further one is begun after so much.
 _UPDATE_KEYS = {
     "--time": "TimeLimit",
     "--nodes": "NumNodes",
@@ -42,19 +44,29 @@ class Adviser:
     def __init__(self, books: Books, planner: Planner, job: Job, terms: Terms) -> None:
         self._books, self._queue, self._job, self._terms = books, planner.queue, job, terms
         self._partition = books.inventory.partitions[terms.partition]
-        entry = planner.queue.entry_for(job, terms)
-        self._lane = entry.lane
-        self._trial, self._is_whole = planner.trial(entry)
-        self._ahead = list(islice(planner.ahead_of(entry), _MOST_AHEAD))
-        preempts = len(self._ahead) < _MOST_AHEAD and may_preempt(books.state, job, terms.partition)
-        self._preemption_work = TRIAL_WORK * preempts
+        self._planner, self._entry = planner, planner.queue.entry_for(job, terms)
+        self._lane = self._entry.lane
+        self._place: int | None = None  # In the queue: the one that the trial is for.
+        self._trial: Bookings | None = None
+        self._trial_work = _WORK_FOR_TRIALS
+        self._preemption_work = TRIAL_WORK * may_preempt(books.state, job, terms.partition)
+
+    def _trial_for(self, entry: Entry) -> Bookings | None:
+        """None if it would take too long. A job of another size may have another priority."""
+        if (place := self._queue.order.rank(entry)[0]) != self._place:
+            if self._trial_work <= 0:
+                return None
+            trial, is_whole = self._planner.trial(entry)
+            self._place, self._trial = place, trial if is_whole else None
+            self._trial_work -= trial.cost
+        return self._trial
 
     def advice(self) -> Iterator[str]:
         """One change at a time. Failing that, each beside the time that its limits allow."""
-        if not self._is_whole:
+        if not (trial := self._trial_for(self._entry)):
             return
         asked, allowed = self._terms.minutes, self._allowed_minutes()
-        lines = [*self._on_time(allowed), *self._on_size(asked)]
+        lines = [*self._on_time(trial, allowed), *self._on_size(asked)]
         if not lines and 0 < allowed < asked:
             lines += self._on_size(allowed, f"--time={short_limit(allowed)}")
         yield from lines
@@ -63,12 +75,12 @@ class Adviser:
         left = (minutes_left(self._books, self._lane, each) for each in self._lane.kind.bounds)
         return min(self._terms.minutes, self._partition.max_minutes, *left)
 
-    def _on_time(self, allowed: int) -> Iterator[str]:
+    def _on_time(self, trial: Bookings, allowed: int) -> Iterator[str]:
         job, asked = self._job, self._terms.minutes
         if allowed < 1:
             return
         lane = self._queue.lane(job.spec, replace(self._terms, minutes=allowed))
-        gap = self._trial.longest(lane, 1, min(allowed + 1, asked))
+        gap = trial.longest(lane, 1, min(allowed + 1, asked))
         # A minute of a gap is left for acting on the advice.
         minutes = max(gap - 1, 1) if gap else allowed
         is_valid = job.spec.min_minutes <= minutes < asked and (gap < asked or allowed < asked)
@@ -92,7 +104,7 @@ class Adviser:
 
     def _outcome(self, resources: Resources, minutes: int) -> str:
         """What the job would do if it asked for this, or nothing if it would still wait."""
-        books, name, trial = self._books, self._partition.name, self._trial
+        books, name = self._books, self._partition.name
         spec = replace(self._job.spec, resources=resources)
         is_strict = books.state.config.enforce_limits is Enforcement.ALL
         binding = map(books.inventory.partitions.get, spec.partitions if is_strict else [name])
@@ -104,6 +116,8 @@ class Adviser:
         except Refused:
             return ""
         entry = self._queue.entry_for(replace(self._job, spec=spec), terms)
+        if not (trial := self._trial_for(entry)):
+            return ""
         lane = entry.lane
         fits = trial.fits_in_line(lane, minutes) and trial.can_afford(
             lane, trial.plan.found(), minutes
@@ -116,7 +130,9 @@ class Adviser:
     def _would_preempt(self, entry: Entry) -> bool:
         if self._preemption_work <= 0:
             return False
-        books, ahead = self._books, [each for each in self._ahead if not each[-1].lane.obstacle]
+        if len(ahead := list(islice(self._planner.ahead_of(entry), _MOST_AHEAD))) == _MOST_AHEAD:
+            return False
+        books, ahead = self._books, [each for each in ahead if not each[-1].lane.obstacle]
         self._preemption_work -= books.inventory.pool.size // NODES_JUDGED_PER_UNIT
         search = Search(books, books.holdings.all())
         for step in search.rooms([*ahead, self._queue.order.rank(entry)]):

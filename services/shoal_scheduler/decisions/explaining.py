@@ -94,6 +94,9 @@ def _exclusion(books: Books, planner: Planner, job: Job) -> Iterator[str]:
             limit = describe_limit(partition, passed, terms.minutes)
             yield f"It is outside its partition's limits: {limit}."
             yield "It can never start there, unless the job or the limit is changed."
+            array = books.state.arrays.get(job.array_id)
+            if array and 0 < array.throttle <= array.running:
+                continue
             with suppress(Refused):  # The cluster has also lost something that it names.
                 yield from Adviser(books, planner, job, terms).advice()
 

@@ -16,7 +16,7 @@ from sortedcontainers import SortedKeyList
 
 from shoal_config.model import Config
 from shoal_messages.policy import Factors, Payer
-from shoal_placement import NodeSet
+from shoal_placement import NodeSet, Pool
 from shoal_scheduler.decisions.lanes import Lane
 from shoal_scheduler.decisions.pacing import PER_BATCH
 from shoal_state import Job, priority
@@ -55,6 +55,7 @@ class Entry(Struct, eq=False, gc=False):
     tasks: int  # To be booked.
     lane: Lane
     group: Group
+    pool: Pool  # Whose numbers for nodes its bookings have.
     is_queued: bool = True
     bookings: tuple[bytes, ...] = ()  # Its tasks' latest, which the next plan keeps if it can.
     booked_by: int = 0  # The number of the pass that made them.

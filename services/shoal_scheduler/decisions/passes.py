@@ -80,7 +80,7 @@ class Pass:
         self._taken_aside: set[Entry] = set()  # The queue's own stream may bring these again.
         self._departed: set[Entry] = set()  # They have left the queue, but not by this pass.
         self._unbooked: deque[Entry] = deque()
-        self._booked: set[int] = set()
+        self._booked: dict[int, int] = {}  # Each job's first place among the plan's bookings.
         self._owners: list[Entry] = []  # Of the plan's bookings.
         # The waiting jobs that have joined the queue since it began.
         self.newcomers: dict[Lane, set[Entry]] = defaultdict(set)
@@ -271,10 +271,19 @@ class Pass:
         job, partition = books.state.jobs[entry.job], lane.kind.shape.partition
         if lacks_licences(books, lane.kind.shape):  # The plan has an overdue job's as free.
             return None
-        slices, minutes = self.bookings.place_now(entry)
+        slices, minutes = self._place_now(entry)
         if not slices:
             return None
         return Start(job, partition, slices, lane.within_reservation(minutes, books.now), priority)
+
+    def _place_now(self, entry: Entry) -> tuple[list[Slice], int]:
+        """What it has booked in another partition is not in its own way."""
+        if (first := self._booked.get(entry.job)) is None:
+            return self.bookings.place_now(entry)
+        own = self._owners[first]
+        count = self._owners[first : first + own.tasks].count(own)
+        with self.bookings.plan.without(range(first, first + count)):
+            return self.bookings.place_now(entry)
 
     def _leave(self, entry: Entry) -> None:
         """Unless this pass has started it, those behind must keep out of its way."""
@@ -285,6 +294,8 @@ class Pass:
             self.has_passed_over = True
             self._survey()
         if lane.is_parked:
+            if self.number and entry.bookings:
+                self._record(entry, ())
             return
         if bookings.backfills or self.to_the_end:
             self._unbooked.append(entry)
@@ -308,7 +319,7 @@ class Pass:
             if self.number:
                 self._record(entry, made)
             if made:
-                booked.add(entry.job)
+                booked[entry.job] = len(self._owners) - len(made)
                 if self.to_the_end and entry.is_queued and entry.bookings:
                     self._estimate(entry.job, entry.bookings[0])
 

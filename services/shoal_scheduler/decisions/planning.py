@@ -213,8 +213,11 @@ class Planner:
         return merge(*map(first_of, self.queue.partitions))
 
     def ahead_of(self, entry: Entry) -> Iterator[Ranked]:
+        """Leaves out the job's own places in its other partitions."""
         own = self.queue.order.rank(entry)
-        return takewhile(lambda each: each < own, self.queue.in_order(self.queue.partitions))
+        ahead = takewhile(lambda each: each < own, self.queue.in_order(self.queue.partitions))
+        job, partition = entry.job, entry.group.partition
+        return (e for e in ahead if e[-1].job != job or e[-1].group.partition == partition)
 
     def trial(self, entry: Entry) -> tuple[Bookings, bool]:
         """A plan of the jobs in front of this one, and whether there was time to book them all."""

@@ -113,6 +113,7 @@ class Queue:
             tasks,
             self.lane(job.spec, terms),
             Group(terms.partition, standing(state, job, terms), payer, fixed),
+            self._books.inventory.pool,
         )
 
     def add(self, job: Job, options: list[Terms], former: tuple[Entry, ...]) -> tuple[Entry, ...]:
@@ -121,7 +122,7 @@ class Queue:
         self._table(job.id)[job.id] = entries
         for entry, old in zip(entries, former, strict=False):
             has_lost_a_task = entry.first_task != old.first_task
-            entry.bookings = old.bookings[has_lost_a_task:]
+            entry.bookings = old.bookings[has_lost_a_task:] if old.pool is entry.pool else ()
         for entry in entries:
             group, lane = entry.group, entry.lane
             if (members := self._groups.get(group)) is None:
