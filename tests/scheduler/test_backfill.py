@@ -207,6 +207,15 @@ def test_a_jobs_booking_in_one_partition_does_not_keep_it_out_of_another(tier):
     assert site.nodes(site.sbatch("-N2 -c4 -t 30 -p a,main")) == "n[2-3]"
 
 
+def test_a_long_queue_for_other_nodes_does_not_put_off_a_start():
+    conf = IN_ORDER.replace("Nodes=ALL", "Nodes=n[1-3]") + "PartitionName=other Nodes=n4"
+    site = Simulation(conf, Pace(work=200))
+    for _ in range(300):
+        site.sbatch("-p other -c4 -t 10")
+    answer, _ = site.one_turn(partial(site.scheduler.decide, site.request(site.submission())))
+    assert site.status(answer.job) == "RUNNING"
+
+
 def test_a_start_does_not_draw_a_job_in_front_onto_the_nodes_of_another():
     site = Simulation(IN_ORDER)
     site.sbatch("-w n1 -c4 -t 30"), site.sbatch("-w n3 -c4 -t 600")

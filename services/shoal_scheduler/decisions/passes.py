@@ -138,12 +138,12 @@ class Pass:
     def _survey(self) -> None:
         """Gives half of a turn's work to finding the lanes with room. The front has the rest.
 
-        While every job starts, it is enough to know of one.
+        While every job starts it is enough to know of one, unless partitions are to be chosen.
         """
         bookings, until = self.bookings, self._pause_at - self._work / 2
-        while (
-            self._unseen and bookings.cost < until and (self.has_passed_over or not self._hopeful)
-        ):
+        is_choosing = not self._partitions and len(self._queue.partitions) > 1
+        wants_all = self.has_passed_over or is_choosing
+        while self._unseen and bookings.cost < until and (wants_all or not self._hopeful):
             bookings.cost += PER_ENTRY
             lane = self._unseen.pop()
             if lane not in self._seen and self._look_at(lane) and not bookings.has_room(lane):
