@@ -56,6 +56,7 @@ class Entry(Struct, eq=False, gc=False):
     lane: Lane
     group: Group
     pool: Pool  # Whose numbers for nodes its bookings have.
+    has_siblings: bool  # In the job's other partitions.
     is_queued: bool = True
     bookings: tuple[bytes, ...] = ()  # Its tasks' latest, which the next plan keeps if it can.
     booked_by: int = 0  # The number of the pass that made them.

@@ -80,7 +80,8 @@ class Pass:
         self._taken_aside: set[Entry] = set()  # The queue's own stream may bring these again.
         self._departed: set[Entry] = set()  # They have left the queue, but not by this pass.
         self._unbooked: deque[Entry] = deque()
-        self._booked: dict[int, int] = {}  # Each job's first place among the plan's bookings.
+        self._booked: set[int] = set()
+        self._booked_elsewhere: dict[int, range] = {}  # Of jobs that have several partitions.
         self._owners: list[Entry] = []  # Of the plan's bookings.
         # The waiting jobs that have joined the queue since it began.
         self.newcomers: dict[Lane, set[Entry]] = defaultdict(set)
@@ -224,7 +225,7 @@ class Pass:
             if not start or (self.vet and not self.vet(self, entry, start)):
                 self._too_long[lane] = entry.least_seconds
                 break
-            self.calls_for_another |= entry.job in self._booked
+            self.calls_for_another |= entry.job in self._booked_elsewhere
             bookings.note_start(lane, start.minutes)
             bookings.cost += PER_START + PER_SHARE * len(start.slices)
             if not (self._has_started or self.vet):
@@ -271,19 +272,14 @@ class Pass:
         job, partition = books.state.jobs[entry.job], lane.kind.shape.partition
         if lacks_licences(books, lane.kind.shape):  # The plan has an overdue job's as free.
             return None
-        slices, minutes = self._place_now(entry)
+        if own := self._booked_elsewhere.get(entry.job):  # That is not in its own way.
+            with self.bookings.plan.without(own):
+                slices, minutes = self.bookings.place_now(entry)
+        else:
+            slices, minutes = self.bookings.place_now(entry)
         if not slices:
             return None
         return Start(job, partition, slices, lane.within_reservation(minutes, books.now), priority)
-
-    def _place_now(self, entry: Entry) -> tuple[list[Slice], int]:
-        """What it has booked in another partition is not in its own way."""
-        if (first := self._booked.get(entry.job)) is None:
-            return self.bookings.place_now(entry)
-        own = self._owners[first]
-        count = self._owners[first : first + own.tasks].count(own)
-        with self.bookings.plan.without(range(first, first + count)):
-            return self.bookings.place_now(entry)
 
     def _leave(self, entry: Entry) -> None:
         """Unless this pass has started it, those behind must keep out of its way."""
@@ -319,7 +315,10 @@ class Pass:
             if self.number:
                 self._record(entry, made)
             if made:
-                booked[entry.job] = len(self._owners) - len(made)
+                booked.add(entry.job)
+                if entry.has_siblings:
+                    end = len(self._owners)
+                    self._booked_elsewhere[entry.job] = range(end - len(made), end)
                 if self.to_the_end and entry.is_queued and entry.bookings:
                     self._estimate(entry.job, entry.bookings[0])
 

@@ -86,6 +86,9 @@ class Planner:
         self._wants_estimates |= self._estimating is not None
         self._keep([], None)
         self._stale = True
+        # Now, or these would be the last to hold the old layouts, and free them all in one turn.
+        for plan in self._books.holdings.branches:
+            plan.reset()
 
     @property
     def _estimating(self) -> Pass | None:

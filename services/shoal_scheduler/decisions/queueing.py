@@ -114,6 +114,7 @@ class Queue:
             self.lane(job.spec, terms),
             Group(terms.partition, standing(state, job, terms), payer, fixed),
             self._books.inventory.pool,
+            len(job.terms) > 1,
         )
 
     def add(self, job: Job, options: list[Terms], former: tuple[Entry, ...]) -> tuple[Entry, ...]:

@@ -9,13 +9,12 @@ from shoal_messages import events as e
 from shoal_messages.jobs import Reason
 from shoal_messages.policy import Reservation
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.lanes import Lane
 from shoal_scheduler.decisions.ordering import Entry
 from shoal_scheduler.decisions.pacing import PER_REASON, Pace
 from shoal_scheduler.decisions.planning import Planner
 from shoal_scheduler.decisions.reserving import in_the_way
 from shoal_state import Job
-
-_OUT_OF_DATE = "?"  # Told in place of an obstacle, which it never equals.
 
 
 class Reasons:
@@ -26,13 +25,14 @@ class Reasons:
         self._newly_eligible: set[int] = set()
         self._doubtful: deque[int] = deque()  # Jobs whose reason may have changed.
         self._doubtful_lanes = planner.queue.verdicts.untold
+        self._outdated_lanes: list[Lane] = []  # Whatever their obstacles are.
         self._first_in_line: dict[int, str] = {}
         self._version = self._standing_version = -1
         self._maintenance: set[tuple[Reservation, bool]] = set()  # And whether it has begun.
 
     @property
     def has_work(self) -> bool:
-        return bool(self._doubtful or self._doubtful_lanes)
+        return bool(self._doubtful or self._doubtful_lanes or self._outdated_lanes)
 
     def queued(self, job: Job) -> None:
         """A job's age counts from when its first reason is logged, so that is never put off."""
@@ -79,9 +79,7 @@ class Reasons:
         self._standing_version, known = books.standing_version, books.state.register.reservations
         found = {(each, each.start <= books.now) for each in known.values() if each.is_maintenance}
         if found != self._maintenance:
-            self._maintenance = found
-            for lane in self._queue.lanes:
-                lane.told, self._doubtful_lanes[lane] = _OUT_OF_DATE, None
+            self._maintenance, self._outdated_lanes = found, list(self._queue.lanes)
 
     def _follow_plan(self) -> Iterator[int]:
         """Yields those that were first in line, and those that are."""
@@ -98,6 +96,9 @@ class Reasons:
                 yield (job_id := self._doubtful.pop())
                 entries = self._queue.entries_of(job_id)
                 work += PER_REASON + sum(each.lane.judge(self._books) for each in entries)
+            elif self._outdated_lanes:
+                self._doubtful += self._outdated_lanes.pop().jobs
+                work += PER_REASON
             else:
                 lane, _ = self._doubtful_lanes.popitem()
                 work += PER_REASON
