@@ -180,6 +180,13 @@ def nodes(size):
             "separate_jobs_run_per_s",
             jobs / seconds(lambda: (cluster.api.submit_many(batches), drain(cluster))),
         )
+        cluster.run("scontrol update PartitionName=main State=DOWN")
+        cluster.api.submit_many(batches)
+        opening = "scontrol update PartitionName=main State=UP"
+        yield (
+            "waiting_separate_jobs_run_per_s",
+            jobs / seconds(lambda: (cluster.run(opening), drain(cluster))),
+        )
         wide = f"-N{count} -t 5 -o /dev/null --wrap 'sleep 3000'"
         has_started_everywhere = cluster.others[0].stdout.readline
         yield (
