@@ -247,20 +247,28 @@ static uint32_t gather(const search *s, place_node_set available, uint32_t *curs
     return count;
 }
 
-static bool book_found(const search *s, uint32_t count, uint64_t start) {
-    place_plan *plan = s->plan;
-    uint64_t until = after(start, s->duration);
-    uint32_t first_stock = plan->pool->node_count;
-    booking *made = journal_open(plan, s->wish, start, until);
-    if (!made) return false;
-    made->seats = journal_add(plan, made, s->shares, s->gres, count);
-    bool booked = made->seats.count && journal_apply(plan, plan, made, 1);
-    for (uint32_t i = 0; i < s->wish->stock_count; i++) {
-        const place_stock *need = &s->wish->stocks[i];
-        place_share share = {.node = first_stock + need->stock, .cpus = (uint32_t)need->count};
-        booked &= plan_book(plan, &share, NULL, start, until, 1);
+/* Adds a booking's use of nodes and stocks, or takes it away. */
+static bool count_booking(place_plan *plan, const booking *made, uint64_t sign) {
+    bool done = journal_apply(plan, plan, made, sign);
+    for (uint32_t i = 0; i < made->wish->stock_count; i++) {
+        const place_stock *need = &made->wish->stocks[i];
+        place_share share = {.node = plan->pool->node_count + need->stock,
+                             .cpus = (uint32_t)need->count};
+        done &= plan_book(plan, &share, NULL, made->from, made->until, sign);
     }
-    return booked;
+    return done;
+}
+
+bool place_plan_lift(place_plan *plan, size_t index, bool lifted) {
+    return index >= plan->booked ||
+           count_booking(plan, &plan->bookings[index], lifted ? (uint64_t)-1 : 1);
+}
+
+static bool book_found(const search *s, uint32_t count, uint64_t start) {
+    booking *made = journal_open(s->plan, s->wish, start, after(start, s->duration));
+    if (!made) return false;
+    made->seats = journal_add(s->plan, made, s->shares, s->gres, count);
+    return made->seats.count && count_booking(s->plan, made, 1);
 }
 
 /* On the nodes of a former booking, at its time. */

@@ -87,11 +87,6 @@ size_t place_plan_booking(const place_plan *plan, size_t index, char *booking_ou
     return size;
 }
 
-bool place_plan_lift(place_plan *plan, size_t index, bool lifted) {
-    return index >= plan->booked ||
-           journal_apply(plan, plan, &plan->bookings[index], lifted ? (uint64_t)-1 : 1);
-}
-
 bool place_plan_rewind(place_plan *plan, const place_plan *source, size_t count, uint32_t node) {
     for (size_t number = 0; (number = journal_next(source, node, number));) {
         const journal_entry *entry = journal_at(source, number);

@@ -190,6 +190,8 @@ static uint32_t try_moves(place_pool *pool, const place_load *idle) {
         place_plan_later(plan, wish, available, 1, duration, made, size, made, &outcome, shares,
                          gres);
         assert(!size || outcome.start == 1);
+        size_t any = below((uint32_t)plan->booked + 1);
+        assert(place_plan_lift(plan, any, true) && place_plan_lift(plan, any, false));
         check_timelines(plan);
     }
     place_plan_destroy(scratch);

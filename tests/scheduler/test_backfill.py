@@ -204,7 +204,7 @@ def test_a_booking_moves_to_other_nodes_to_let_a_job_behind_start():
 def test_a_jobs_booking_in_one_partition_does_not_keep_it_out_of_another(tier):
     site = Simulation(f"{IN_ORDER}PartitionName=a Nodes=n[1-2] PriorityTier={tier}")
     site.sbatch("-w n[1,4] -c4 -t 10")
-    assert site.nodes(site.sbatch("-N2 -c4 -t 30 -p a,main")) == "n[2-3]"
+    assert site.nodes(site.sbatch("-N2 -c4 -t 30 -L tool:2 -p a,main")) == "n[2-3]"
 
 
 def test_a_long_queue_for_other_nodes_does_not_put_off_a_start():
