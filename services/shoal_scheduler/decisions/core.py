@@ -146,14 +146,12 @@ class Scheduler:
     def _estimate(self, books: Books, _caller: r.Caller, action: r.Estimate) -> Answer:
         if not self._has_estimates(action.as_of):
             return Answer(pending=True)
-        planner, now = self._waiting.planner, int(books.now)
+        known, now = self._waiting.planner.estimates, int(books.now)
         arrays = (self.state.arrays[job] for job in action.jobs if job in self.state.arrays)
         named = {*action.jobs, *chain.from_iterable(array.unfinished for array in arrays)}
-        listed = (
-            filter(None, map(planner.estimates.get, named)) if named else planner.estimates.values()
-        )
+        listed = filter(None, map(known.of, named)) if named else known.in_line
         estimates = list(islice(listed, _MAX_ESTIMATES))
-        if planner.first_start < now:
+        if known.first_start < now:
             estimates = [each if each[1] >= now else (each[0], now, each[2]) for each in estimates]
         return Answer(estimates=estimates)
 

@@ -16,9 +16,9 @@ from shoal_scheduler.decisions.admission import describe_limit, limit_passed
 from shoal_scheduler.decisions.advising import Adviser, minutes_left
 from shoal_scheduler.decisions.bookings import ENDLESS_S, as_estimate
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.estimates import Estimate
 from shoal_scheduler.decisions.lanes import Lane
 from shoal_scheduler.decisions.ordering import Entry
-from shoal_scheduler.decisions.passes import Estimate
 from shoal_scheduler.decisions.planning import Planner
 from shoal_scheduler.decisions.quotas import Bound, against_ever
 from shoal_scheduler.decisions.reserving import in_the_way

@@ -20,6 +20,7 @@ from typing import NamedTuple
 from shoal_placement import Plan, Slice, booked_nodes, booked_start
 from shoal_scheduler.decisions.bookings import ENDLESS_S, Bookings, as_estimate
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.estimates import Estimates
 from shoal_scheduler.decisions.lanes import Lane, lacks_licences
 from shoal_scheduler.decisions.ordering import Entry, Ranked
 from shoal_scheduler.decisions.pacing import PER_ENTRY, PER_SHARE, PER_START, Pace
@@ -30,8 +31,6 @@ from shoal_state import Job
 _BOOKED_AT_ONCE = 16
 _WHILE_STARTING = 2  # So many more turns' work, to share out the turn's append.
 _JOBS_WITH_NODES = 1000  # Those further back get a time alone.
-
-Estimate = tuple[int, int, str]  # A job, its start and its nodes.
 
 
 class Start(NamedTuple):
@@ -67,8 +66,7 @@ class Pass:
         # Once it has been overtaken: whether a start may go ahead.
         self.vet: Callable[[Pass, Entry, Start], bool] | None = None
         self.has_passed_over = False  # Some job that it has come to is left waiting.
-        self.estimates: dict[int, Estimate] = {}
-        self.first_start = inf
+        self.estimates = Estimates() if to_the_end else None
         # It has opened a gap: by a move, or by a start in one partition of a job booked in another.
         self.calls_for_another = False
         self._unseen, self._seen = list(queue.lanes), set[Lane]()
@@ -80,7 +78,6 @@ class Pass:
         self._taken_aside: set[Entry] = set()  # The queue's own stream may bring these again.
         self._departed: set[Entry] = set()  # They have left the queue, but not by this pass.
         self._unbooked: deque[Entry] = deque()
-        self._booked: set[int] = set()
         self._booked_elsewhere: dict[int, range] = {}  # Of jobs that have several partitions.
         self._owners: list[Entry] = []  # Of the plan's bookings.
         # The waiting jobs that have joined the queue since it began.
@@ -301,7 +298,7 @@ class Pass:
                 del self._hopeful[other]
 
     def _book(self) -> Iterator[None]:
-        bookings, unbooked, booked = self.bookings, self._unbooked, self._booked
+        bookings, unbooked, booked = self.bookings, self._unbooked, self._booked_elsewhere
         while unbooked:
             entry = unbooked.popleft()
             made: tuple[bytes, ...] = ()
@@ -315,12 +312,11 @@ class Pass:
             if self.number:
                 self._record(entry, made)
             if made:
-                booked.add(entry.job)
                 if entry.has_siblings:
                     end = len(self._owners)
-                    self._booked_elsewhere[entry.job] = range(end - len(made), end)
-                if self.to_the_end and entry.is_queued and entry.bookings:
-                    self._estimate(entry.job, entry.bookings[0])
+                    booked[entry.job] = range(end - len(made), end)
+                if self.estimates and entry.is_queued and entry.bookings:
+                    self._estimate(self.estimates, entry.job, entry.bookings[0])
 
     def _record(self, entry: Entry, made: tuple[bytes, ...]) -> None:
         """Any pass that then has other bookings than the entry's is told of those."""
@@ -332,15 +328,13 @@ class Pass:
         elif made != entry.bookings:  # A later pass knows better.
             self.rebookings.note(entry)
 
-    def _estimate(self, job: int, booking: bytes) -> None:
+    def _estimate(self, estimates: Estimates, job: int, booking: bytes) -> None:
         start, nodelist = booked_start(booking), ""
         if start >= ENDLESS_S:
             start = as_estimate(start, self._books.now)
-        if len(self.estimates) < _JOBS_WITH_NODES:
+        if len(estimates.in_line) < _JOBS_WITH_NODES:
             nodelist = self.bookings.nodelist(booked_nodes(booking))
-        self.estimates[job] = job, start, nodelist
-        if start < self.first_start:
-            self.first_start = start
+        estimates.add((job, start, nodelist))
 
     def book_all(self, ahead: Iterable[Ranked]) -> bool:
         """Books these without starting them, so that `bookings` answers for a job behind.

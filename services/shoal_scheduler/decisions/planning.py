@@ -18,9 +18,10 @@ from typing import NamedTuple
 from shoal_scheduler.decisions.bookings import Bookings
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.confirming import is_harmless
+from shoal_scheduler.decisions.estimates import Estimates
 from shoal_scheduler.decisions.ordering import Entry, Ranked
 from shoal_scheduler.decisions.pacing import MOST_PASSES, Pace
-from shoal_scheduler.decisions.passes import Estimate, Pass, Start, Steps
+from shoal_scheduler.decisions.passes import Pass, Start, Steps
 from shoal_scheduler.decisions.queueing import Queue
 
 _FRONT = 32  # So many jobs of a partition are looked at for who is first in line.
@@ -47,8 +48,7 @@ class Planner:
         self._passes: list[Pass] = []  # Of both kinds.
         self._driven: Pass | None = None  # The one that is having its turn.
         self._behind_since = inf  # No pass that has begun since then has kept up with events.
-        self.estimates: dict[int, Estimate] = {}
-        self.first_start = inf  # Of the estimates.
+        self.estimates = Estimates()
         self._wants_estimates = False
         self._estimated_last = False  # The latest pass to begin was one for estimates.
         self._estimated_at = 0.0
@@ -188,9 +188,8 @@ class Planner:
         self._driven = None
         self._inform()
         self._stale |= is_over and driven.calls_for_another
-        if is_over and driven.to_the_end:
-            self.estimates, self.first_start = driven.estimates, driven.first_start
-            self._estimated_at = driven.began_at
+        if is_over and driven.estimates:
+            self.estimates, self._estimated_at = driven.estimates, driven.began_at
         return is_over, has_started
 
     def _confirm(self, older: Pass, entry: Entry, start: Start) -> bool:

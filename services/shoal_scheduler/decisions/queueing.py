@@ -15,6 +15,7 @@ from shoal_scheduler.decisions.lanes import Kind, Lane, kind_of
 from shoal_scheduler.decisions.ordering import Entry, Group, Key, Lineup, Order, Ranked, tie_break
 from shoal_scheduler.decisions.pacing import PER_HEAD, PER_TREE_STEP, spend
 from shoal_scheduler.decisions.ranking import standing
+from shoal_scheduler.decisions.tables import JobTable
 from shoal_scheduler.decisions.verdicts import Verdicts
 from shoal_state import Job, State, priority
 from shoal_state.fair_tree import FairTree
@@ -24,7 +25,6 @@ MAX_PLANNED_TASKS = 1000  # Of one array.
 _PAYERS_PER_S, _GROUPS_PER_S = 100, 1000
 _AGING_S = 60  # How often age alone calls for a new plan.
 _SPARE_LANES, _LANES_SWEPT = 1000, 4
-_TABLES, _IDS_IN_A_RUN = 64, 256  # Runs of ids keep the tables from all growing in one turn.
 _KEY = attrgetter("key")
 
 
@@ -36,8 +36,7 @@ class Queue:
         self.lanes: dict[Lane, None] = {}  # Those that hold a job.
         self._groups: dict[Group, SortedKeyList[Entry, Key]] = {}
         self._groups_in: Counter[str] = Counter()  # By partition.
-        # By job. One table for them all would hold up a turn each time that it grew.
-        self._entries: list[dict[int, tuple[Entry, ...]]] = [{} for _ in range(_TABLES)]
+        self._entries = JobTable[tuple[Entry, ...]]()
         self.verdicts = Verdicts()
         self.work = 0  # Spent on laying out lanes.
         self.version = 0  # Changes with its jobs and their order.
@@ -120,7 +119,7 @@ class Queue:
     def add(self, job: Job, options: list[Terms], former: tuple[Entry, ...]) -> tuple[Entry, ...]:
         """It keeps the bookings of its `former` entries. Raises Refused as `entry_for` does."""
         entries = tuple([self.entry_for(job, terms) for terms in options])
-        self._table(job.id)[job.id] = entries
+        self._entries.part_for(job.id)[job.id] = entries
         for entry, old in zip(entries, former, strict=False):
             has_lost_a_task = entry.first_task != old.first_task
             entry.bookings = old.bookings[has_lost_a_task:] if old.pool is entry.pool else ()
@@ -136,7 +135,7 @@ class Queue:
         return entries
 
     def remove(self, job_id: int) -> tuple[Entry, ...]:
-        entries = self._table(job_id).pop(job_id, ())
+        entries = self._entries.part_for(job_id).pop(job_id, ())
         for entry in entries:
             group, lane = entry.group, entry.lane
             if len(members := self._groups[group]) > 1:
@@ -157,10 +156,7 @@ class Queue:
             lineup.unplaced[group] = None
 
     def entries_of(self, job_id: int) -> tuple[Entry, ...]:
-        return self._table(job_id).get(job_id, ())
-
-    def _table(self, job_id: int) -> dict[int, tuple[Entry, ...]]:
-        return self._entries[job_id // _IDS_IN_A_RUN % _TABLES]
+        return self._entries.part_for(job_id).get(job_id, ())
 
     def lane(self, spec: JobSpec, terms: Terms) -> Lane:
         if not (lane := self._lanes.get(kind := kind_of(self._books, spec, terms))):
