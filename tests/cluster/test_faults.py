@@ -163,8 +163,11 @@ def test_every_service_stops_if_the_log_is_rolled_back_under_it(start):
     cluster.kill("nats")
     eventually(lambda: cluster.shoal("status").stdout.count("ahead of the log") == 2)
 
-    cluster.serve("scheduler")
-    eventually(lambda: "stopped: the agent" in cluster.shoal("status").stdout)
+    # If the old leader's note of the head has reached the older store, a new one will not lead.
+    scheduler = cluster.serve("scheduler")
+    eventually(
+        lambda: scheduler.poll() == 78 or "stopped: the agent" in cluster.shoal("status").stdout
+    )
     assert is_alive(pid)
     cluster.go()
 

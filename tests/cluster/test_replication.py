@@ -60,7 +60,8 @@ def test_a_server_whose_disk_was_full_has_the_whole_log_when_it_leads(folder):
             head = await grow(journal, head)
             await asyncio.sleep(0.02)
         head = await grow(journal, head)
-        while await journal.stream.copies() != 2:
+        while await journal.stream.copies() != 2:  # It counts as current until it falls behind.
+            head = await grow(journal, head)
             await asyncio.sleep(0.1)
         ballast.unlink()
         servers.kill(victim)
