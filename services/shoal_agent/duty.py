@@ -15,6 +15,7 @@ from shoal_agent import parentage, spool, tracker
 from shoal_agent.cgroups import Cgroup
 from shoal_agent.children import Children, Ended
 from shoal_agent.link import Link
+from shoal_agent.meter import Ration, Tally
 from shoal_agent.reactor import Reactor
 from shoal_agent.timekeeper import Act, Timekeeper
 from shoal_agent.wire import Deliver, Instruction, Measure, Publish, Steer, encode
@@ -24,7 +25,6 @@ from shoal_messages.requests import Fault
 from shoal_messages.usage import Usage
 
 _SAMPLE_PAUSE_S = 0.02
-_SAMPLING_SHARE = 0.1  # Of one CPU, at most.
 _CAUSES: dict[JobState | None, str] = {
     JobState.TIMEOUT: " DUE TO TIME LIMIT",
     JobState.REQUEUED: " DUE TO JOB REQUEUE",
@@ -71,6 +71,7 @@ class Duty(ABC):
         self._memory_mb = memory_mb
         self._peak_kb = self._signals_delivered = 0
         self._lookout = tracker.Lookout(children.forker)
+        self._sampling, self._weighing = Ration(), Ration()
         link.report(self.progress, now=False)
 
     @property
@@ -78,12 +79,15 @@ class Duty(ABC):
     def spared(self) -> Collection[int]:
         """Children that are Shoal's own, whose trees are not signalled from here."""
 
+    @property
+    @abstractmethod
+    def tallies(self) -> Collection[Tally]: ...
+
     @abstractmethod
     def on_exit(self, ended: Ended) -> None: ...
 
     @abstractmethod
-    def sample(self, family: tracker.Family) -> int:
-        """Returns the memory in use, in kB."""
+    def sample(self, family: tracker.Family) -> None: ...
 
     @abstractmethod
     def usage_so_far(self, family: tracker.Family) -> Usage | None: ...
@@ -177,13 +181,21 @@ class Duty(ABC):
         self.reactor.after(_SAMPLE_PAUSE_S, self._check_memory)
 
     def _check_memory(self) -> None:
-        began = time.thread_time()
-        if self.children.remain and (family := self._lookout.family_if_stirred()):
-            held_kb = self.sample(family)
-            self._peak_kb = max(self._peak_kb, held_kb)
-            self.end_if_out_of_memory(held_kb)
-        cost_s = time.thread_time() - began
-        self.reactor.after(max(_SAMPLE_PAUSE_S, cost_s / _SAMPLING_SHARE), self._check_memory)
+        with self._sampling:
+            if family := self.children.remain and self._lookout.family_if_stirred():
+                self.sample(family)
+                self._judge_memory()
+        if not self._weighing.pause_s and any(tally.doubtful for tally in self.tallies):
+            with self._weighing:
+                for tally in self.tallies:
+                    tally.weigh()
+            self._judge_memory()
+        self.reactor.after(max(_SAMPLE_PAUSE_S, self._sampling.pause_s), self._check_memory)
+
+    def _judge_memory(self) -> None:
+        held_kb = sum(tally.held_kb for tally in self.tallies)
+        self._peak_kb = max(self._peak_kb, held_kb)
+        self.end_if_out_of_memory(held_kb)
 
     def end_if_out_of_memory(self, held_kb: int = 0) -> None:
         limit_kb = self._memory_mb * 1024

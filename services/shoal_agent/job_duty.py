@@ -270,11 +270,13 @@ class JobDuty(Duty):
         if ended.pid == self._awaited:
             self._awaited, self._status = 0, ended.status
 
-    def sample(self, family: tracker.Family) -> int:
-        own_kb = self._tally.sample(tracker.below(family, self.children.forker, self._steps))
-        return own_kb + self._of_steps.sample(
-            pid for step in self._steps for pid in tracker.below(family, step)
-        )
+    @property
+    def tallies(self) -> Collection[Tally]:
+        return self._tally, self._of_steps
+
+    def sample(self, family: tracker.Family) -> None:
+        self._tally.sample(tracker.below(family, self.children.forker, self._steps))
+        self._of_steps.sample(pid for step in self._steps for pid in tracker.below(family, step))
 
     def usage_so_far(self, family: tracker.Family) -> Usage | None:
         alive = tracker.below(family, self.children.forker, self._steps)

@@ -1,9 +1,15 @@
 """What tasks use. The kernel's figures at exit are exact for each process, however short its peak;
-samples add processes together, and tell page cache from memory."""
+samples add processes together, and tell page cache from memory.
+
+What processes share takes long to weigh, so that is done seldom. Quick samples in between take it
+to be still shared, and so never count too much.
+"""
 
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -13,6 +19,41 @@ from shoal_messages.usage import Usage
 
 _BLOCK_BYTES = 512
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_WORTH_WEIGHING = 1.02  # How much more than is counted might be held.
+
+
+class Ration:
+    """Holds the work that is done within it to a share of one CPU, but for a short burst."""
+
+    _SHARE, _BURST_S = 0.1, 0.02
+
+    def __init__(self) -> None:
+        self._began = self._paid_at = 0.0
+
+    def __enter__(self) -> None:
+        self._began = time.thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        saving_since = max(self._paid_at, time.monotonic() - self._BURST_S / self._SHARE)
+        self._paid_at = saving_since + (time.thread_time() - self._began) / self._SHARE
+
+    @property
+    def pause_s(self) -> float:
+        return max(self._paid_at - time.monotonic(), 0)
+
+
+class _Resident(NamedTuple):
+    anonymous_kb: int
+    shared_memory_kb: int
+
+
+class _Weighed(NamedTuple):
+    charged_to_others_kb: int  # Of its anonymous memory.
+    shared_memory_kb: int  # Its own part of that.
+
+    def least_kb(self, now: _Resident) -> int:
+        anonymous_kb = max(now.anonymous_kb - self.charged_to_others_kb, 0)
+        return anonymous_kb + min(now.shared_memory_kb, self.shared_memory_kb)
 
 
 class Tally(Struct):
@@ -25,6 +66,9 @@ class Tally(Struct):
     sampled_kb: int = 0
     mapped_kb: int = 0  # The most of any one process's memory that was seen to be page cache.
     exited_kb: int = 0
+    held_kb: int = 0  # At the last sample.
+    doubtful: dict[int, _Resident] = {}  # Its processes, if they are worth weighing.
+    weighed: dict[int, _Weighed] = {}
 
     def add(self, ended: Ended) -> None:
         self.user_s += ended.user_s
@@ -33,24 +77,30 @@ class Tally(Struct):
         self.written_bytes += ended.blocks_written * _BLOCK_BYTES
         self.exited_kb = max(self.exited_kb, ended.peak_kb)
 
-    def sample(self, pids: Iterable[int]) -> int:
-        """Returns what the processes hold now, in kB."""
-        held = {pid: kb for pid in pids if (kb := self._look_at(pid))}
-        total = sum(held.values())
-        if len(held) > 1 and total > self.sampled_kb:
-            shares = {pid: _proportional_kb(pid, kb) for pid, kb in held.items()}
-            # One that has ended meanwhile has left its share to those that were read after it.
-            total = sum(min(kb, self._look_at(pid)) for pid, kb in shares.items())
-        self.sampled_kb = max(self.sampled_kb, total)
-        return total
+    def sample(self, pids: Iterable[int]) -> None:
+        resident = {pid: now for pid in pids if (now := self._look_at(pid))}
+        whole_kb = list(map(sum, resident.values()))
+        least_kb = sum(
+            then.least_kb(resident[pid]) for pid, then in self.weighed.items() if pid in resident
+        )
+        self.held_kb = max([least_kb, *whole_kb])
+        self.sampled_kb = max(self.sampled_kb, self.held_kb)
+        self.doubtful = resident if sum(whole_kb) > self.held_kb * _WORTH_WEIGHING else {}
 
-    def _look_at(self, pid: int) -> int:
+    def weigh(self) -> None:
+        if self.doubtful:
+            self.weighed = {pid: _weigh(pid, seen) for pid, seen in self.doubtful.items()}
+            # One that has ended meanwhile has left its share to those that were read after it.
+            self.sample(self.weighed)
+            self.doubtful = {}
+
+    def _look_at(self, pid: int) -> _Resident | None:
         status = _table(f"/proc/{pid}/status")
         if b"RssAnon" not in status or status[b"Name"] == tracker.SRUN:
-            return 0
+            return None
         self.mapped_kb = max(self.mapped_kb, int(status[b"RssFile"]))
         self.sampled_kb = max(self.sampled_kb, int(status[b"VmHWM"]) - self.mapped_kb)
-        return int(status[b"RssAnon"]) + int(status[b"RssShmem"])
+        return _Resident(int(status[b"RssAnon"]), int(status[b"RssShmem"]))
 
     def usage(self, task: int, node: str, alive: Iterable[int] = ()) -> Usage:
         """With what the processes that are still `alive` have used so far."""
@@ -72,12 +122,11 @@ class Tally(Struct):
         return Usage(round(user_s, 6), round(system_s, 6), peak_kb, read, written, 1, task, node)
 
 
-def _proportional_kb(pid: int, otherwise: int) -> int:
-    """Slower to read, but pages that forked processes share are counted once among them."""
+def _weigh(pid: int, seen: _Resident) -> _Weighed:
     shares = _table(f"/proc/{pid}/smaps_rollup")
     if b"Pss_Anon" not in shares:
-        return otherwise
-    return int(shares[b"Pss_Anon"]) + int(shares[b"Pss_Shmem"])
+        return _Weighed(0, seen.shared_memory_kb)
+    return _Weighed(int(shares[b"Anonymous"]) - int(shares[b"Pss_Anon"]), int(shares[b"Pss_Shmem"]))
 
 
 def _table(path: str) -> dict[bytes, bytes]:

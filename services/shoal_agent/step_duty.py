@@ -276,8 +276,14 @@ class StepDuty(Duty):
         trees.setdefault(self._launch.tasks[0].rank, []).extend(orphans)
         return trees
 
-    def sample(self, family: tracker.Family) -> int:
-        return sum(self._tallies[rank].sample(pids) for rank, pids in self._trees(family).items())
+    @property
+    def tallies(self) -> Collection[Tally]:
+        return self._tallies.values()
+
+    def sample(self, family: tracker.Family) -> None:
+        trees = self._trees(family)
+        for rank, tally in self._tallies.items():
+            tally.sample(trees.get(rank, ()))
 
     def usage_so_far(self, family: tracker.Family) -> Usage | None:
         trees, node = self._trees(family), self.progress.node

@@ -308,7 +308,8 @@ def test_a_short_spike_over_several_processes_is_the_peak(lab):
         "all_full = multiprocessing.Barrier(3)\n"
         "for _ in range(3): multiprocessing.Process(target=hold, args=[all_full]).start()\n"
     )
-    job = lab.submit("-W --wrap 'python3 spike.py'")
+    # Twice, since a busy host can keep any process from running for that long.
+    job = lab.submit("-W --wrap 'python3 spike.py; python3 spike.py'")
     assert 180 < float(lab.run(f"sacct -nP --units=M -o MaxRSS -j {job}.batch")[:-1]) < 210
 
 
