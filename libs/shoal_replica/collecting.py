@@ -2,8 +2,6 @@
 
 import gc
 
-_MOST_WATCHED = 2000  # Objects. A collection visits about 2,000 in a millisecond.
-
 
 def limit_pauses() -> None:
     """Call between turns. It takes what has survived out of the collector's sight.
@@ -11,7 +9,8 @@ def limit_pauses() -> None:
     Those objects are still freed when the last reference goes, so nothing that is kept from one
     turn to the next may be dropped while it is part of a cycle.
     """
-    if len(gc.get_objects()) > _MOST_WATCHED:
+    _, young_collections, older_collections = gc.get_count()
+    if young_collections > 1 or older_collections:  # About 2,000 objects, or a millisecond's work.
         # A full collection makes large dictionaries young again, so it is done only if need be.
         gc.collect(2 if gc.get_objects(2) else 1)
         gc.freeze()
