@@ -187,6 +187,10 @@ class PayloadRef(Record, frozen=True):
     id: str
     variant: int = 0  # From 1, where several jobs share it.
 
+    @property
+    def key(self) -> str:
+        return f"{self.id}.{self.position}"
+
 
 class Files(NamedTuple):
     stdin: str

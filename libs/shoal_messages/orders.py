@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from shoal_config.model import Config, NodeGroup, NodeRules, Record
 from shoal_messages.events import Checkpoint
-from shoal_messages.jobs import JobSpec, JobState, Share, SignalScope, Sizing
+from shoal_messages.jobs import JobSpec, JobState, PayloadRef, Share, SignalScope, Sizing
 from shoal_messages.steps import NO_STEP, StepSpec
 
 HEARTBEAT_S = 10
@@ -69,6 +69,10 @@ class Assignment(Record, frozen=True):
     def key(self) -> AttemptKey:
         return self.job, self.attempt, self.share.node, NO_STEP
 
+    @property
+    def script(self) -> PayloadRef | None:
+        return self.spec.payload if self.runs_script else None
+
 
 class StepAssignment(Record, frozen=True):
     """A node's part of a step. It follows the job's own assignment."""
@@ -95,6 +99,7 @@ class Orders(Struct, omit_defaults=True):
     checkpoint: Checkpoint = Checkpoint()  # How far the log had got.
     assignments: list[Assignment] = []
     steps: list[StepAssignment] = []
+    payloads: dict[str, bytes] = {}  # Those of them that the scheduler had at hand.
     forget: list[AttemptKey] = []  # Their end is in the log.
     complete: bool = False  # By now the session has been told of all that it should be running.
     at: float = 0  # The cluster's time.

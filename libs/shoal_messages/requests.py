@@ -223,6 +223,13 @@ class Request(Struct, frozen=True, tag=True):
     trace: str = ""
 
 
+class Enclosure(Struct, frozen=True, tag=True):
+    """A payload, encoded. It is apart from its request, which could find its way into the log."""
+
+    key: str  # A reference's, or a step's channel.
+    payload: bytes
+
+
 class Errand(Request, frozen=True, tag="Request"):
     """A request from accounting, which speaks for no user."""
 

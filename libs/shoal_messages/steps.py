@@ -1,7 +1,7 @@
 """A step: one run of srun inside an allocation."""
 
 from shoal_config.model import Record
-from shoal_messages.jobs import PayloadRef, Resources
+from shoal_messages.jobs import Resources
 
 LEASE_S = 60  # A step or an allocation whose command is silent for this long is ended.
 NO_STEP = -1  # In a key: the job's own part of a node.
@@ -27,8 +27,7 @@ def names_a_file(stream: str, tasks: int) -> bool:
 
 class StepSpec(Record, frozen=True):
     name: str
-    channel: str  # Names the subjects that carry its input and output.
-    payload: PayloadRef
+    channel: str  # Names the subjects that carry its payload, input and output.
     workdir: str
     resources: Resources = Resources()
     whole_job: bool = False  # The job was made for this step, which takes it as it is.

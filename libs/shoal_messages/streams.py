@@ -2,6 +2,7 @@
 
 Output is numbered, and a node keeps it until srun's client has written it. Input goes one piece at
 a time, and the client keeps each piece until every node has taken it. So any message may be lost.
+A node that lacks the step's payload asks srun for it, with an empty request.
 """
 
 from msgspec import Struct

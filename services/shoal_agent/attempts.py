@@ -4,7 +4,7 @@ import asyncio
 import os
 import pwd
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,10 @@ from shoal_agent.wire import (
     Steer,
     Told,
 )
-from shoal_bus.connection import Bus
+from shoal_bus.connection import RETRY_PAUSE_S, Bus
 from shoal_bus.payloads import Payloads
 from shoal_messages import variables as slurm
-from shoal_messages.jobs import PayloadRef, User
+from shoal_messages.jobs import Payload, User
 from shoal_messages.orders import Assignment, AttemptKey, Control, StepAssignment
 from shoal_messages.requests import Fault, Progress
 from shoal_messages.steps import NO_STEP
@@ -63,7 +63,7 @@ class Attempts:
     ) -> None:
         self._bus, self._tasks, self._site = bus, tasks, site
         self._on_progress, self._on_publish = on_progress, on_publish
-        self._payload = Payloads(bus).get
+        self._payloads = Payloads(bus)
         self.supervisors = Supervisors(self._on_news, self._on_lost)
         self.held: dict[AttemptKey, Attempt] = {}
         self.seen = spool.seen()
@@ -79,19 +79,19 @@ class Attempts:
                 self._on_lost(key)
             self.held[key].cpus = record.cpus
 
-    def assign(self, job: Assignment) -> None:
+    def assign(self, job: Assignment, enclosed: Mapping[str, bytes]) -> None:
         attempt, is_new = self._take_on(job.key, job.control)
         attempt.assignment = job
         if is_new:
             attempt.cpus = self._free_cpus(job)
-            self._tasks.create_task(self._launch(attempt, job))
+            self._tasks.create_task(self._launch(attempt, job, enclosed))
 
-    def assign_step(self, step: StepAssignment) -> None:
+    def assign_step(self, step: StepAssignment, enclosed: Mapping[str, bytes]) -> None:
         attempt, is_new = self._take_on(step.key, step.control)
         if not attempt.channel and not attempt.progress.vacated:
             attempt.channel = self._tasks.create_task(self._listen(attempt, step))
         if is_new:
-            self._tasks.create_task(self._launch_step(attempt, step))
+            self._tasks.create_task(self._launch_step(attempt, step, enclosed))
 
     def _take_on(self, key: AttemptKey, control: Control) -> tuple[Attempt, bool]:
         """Also returns whether it is still to be launched."""
@@ -129,15 +129,18 @@ class Attempts:
         return sorted(_host_cpus()[: job.built.cpus], key=taken.count)[: job.share.cpus]
 
     async def _material(
-        self, job: Assignment, ref: PayloadRef, devices: launches.Devices
+        self, job: Assignment, payload: Payload, devices: launches.Devices
     ) -> launches.Material:
-        payload, account = await self._payload(ref), await _account(job.spec.user)
-        return launches.Material(self._site, payload, account, devices)
+        return launches.Material(self._site, payload, await _account(job.spec.user), devices)
 
-    async def _launch(self, attempt: Attempt, job: Assignment) -> None:
+    async def _launch(
+        self, attempt: Attempt, job: Assignment, enclosed: Mapping[str, bytes]
+    ) -> None:
         try:
-            ref, devices = job.spec.payload if job.runs_script else None, _devices(job)
-            script = launches.script(job, await self._material(job, ref, devices)) if ref else None
+            devices, script = _devices(job), None
+            if ref := job.script:
+                payload = await self._payloads.get(ref, enclosed.get(ref.key, b""))
+                script = launches.script(job, await self._material(job, payload, devices))
             supervisor = await self.supervisors.take()
         except LookupError as error:
             self._close(attempt, ended_at=time.time(), fault=Fault.LAUNCH, detail=str(error))
@@ -171,13 +174,20 @@ class Attempts:
         for instruction in unsent:
             supervisor.send(instruction)
 
-    async def _launch_step(self, attempt: Attempt, step: StepAssignment) -> None:
-        parent = self.held.get((*step.key[:3], NO_STEP))
+    async def _launch_step(
+        self, attempt: Attempt, step: StepAssignment, enclosed: Mapping[str, bytes]
+    ) -> None:
+        parent, channel = self.held.get((*step.key[:3], NO_STEP)), step.spec.channel
         if not (parent and (job := parent.assignment)):
             self._close(attempt, fault=Fault.STOPPED)
             return
+        while not (payload := await self._payloads.of_step(channel, enclosed.get(channel, b""))):
+            if parent.progress.vacated or (attempt.control and attempt.control.abandoned):
+                self._close(attempt, fault=Fault.STOPPED)
+                return
+            await asyncio.sleep(RETRY_PAUSE_S)
         try:
-            material = await self._material(job, step.spec.payload, _devices(job))
+            material = await self._material(job, payload, _devices(job))
             launch = launches.step(job, step, material, self.seen)
         except (LookupError, ValueError) as error:
             self._close(attempt, ended_at=time.time(), fault=Fault.LAUNCH, detail=str(error))

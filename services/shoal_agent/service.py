@@ -152,9 +152,9 @@ class Agent:
         attempts, self._expected = self._attempts, orders.number + 1
         attempts.seen, attempts.binds_cpus = orders.checkpoint, orders.node_count == 1
         for job in orders.assignments:
-            attempts.assign(job)
+            attempts.assign(job, orders.payloads)
         for step in orders.steps:
-            attempts.assign_step(step)
+            attempts.assign_step(step, orders.payloads)
         if orders.forget:
             spool.note_seen(orders.checkpoint)
         for key in orders.forget:

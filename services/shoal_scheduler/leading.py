@@ -24,6 +24,7 @@ from shoal_replica.collecting import limit_pauses
 from shoal_scheduler import metrics
 from shoal_scheduler.beacon import Beacon
 from shoal_scheduler.decisions.core import Scheduler
+from shoal_scheduler.enclosures import Enclosures
 from shoal_scheduler.sessions import Sessions
 from shoal_scheduler.upkeep import Upkeep
 from shoal_syntax import hostlist
@@ -34,7 +35,7 @@ _HOPS_FROM_SOCKET = 6
 _encode = msgspec.msgpack.Encoder().encode
 # What each role may send. Only the subject, which the server checks, tells who is speaking.
 _DECODERS = {
-    inbox(Role.SUBMIT): msgspec.msgpack.Decoder(r.Request).decode,
+    inbox(Role.SUBMIT): msgspec.msgpack.Decoder(r.Request | r.Enclosure).decode,
     inbox(Role.AGENT): msgspec.msgpack.Decoder(r.Register | r.Report).decode,
     inbox(Role.ACCOUNTING): msgspec.msgpack.Decoder(r.Errand).decode,
 }
@@ -47,6 +48,7 @@ class Leader:
         self._bus, self._journal, self._beacon = bus, Log(bus), beacon
         self._replica, self._scheduler, self._upkeep = replica, scheduler, upkeep
         self._sessions = Sessions(scheduler.state, time.monotonic())
+        self._enclosures = Enclosures()
         self._inbox: deque[Msg] = deque()
         self._unanswered: dict[str, Msg] = {}  # Requests that go on over several turns.
         self._stirred = asyncio.Event()
@@ -147,7 +149,8 @@ class Leader:
         else:
             return
         events = list(chain.from_iterable(groups))
-        for session, orders in self._sessions.orders(events, self._replica.checkpoint):
+        owed = self._sessions.orders(events, self._replica.checkpoint)
+        for session, orders in self._enclosures.added_to(owed):
             orders.at = self._bus.clock.now()
             await self._bus.send(f"{ORDERS}.{session}", _encode(orders))
         for request in self._unanswered.keys() - scheduler.state.undertakings.keys():
@@ -177,6 +180,8 @@ class Leader:
                 if earlier or inbound.id not in self._scheduler.state.undertakings:
                     return answer
                 self._unanswered[inbound.id] = message
+            case r.Enclosure():
+                self._enclosures.keep(inbound)
             case r.Register():
                 await self._register(inbound)
             case r.Report() if self._sessions.knows(inbound.session):
@@ -225,6 +230,7 @@ class Leader:
             self._sessions.forgive_silence(now)  # It was this scheduler's own.
             self._scheduler.forgive_silence()
         self._last_census = now
+        self._enclosures.forget_old()
         if lost := self._sessions.silent(now):
             log.warning("nodes stopped responding", nodes=hostlist.compress(lost))
             self._scheduler.lose(lost)

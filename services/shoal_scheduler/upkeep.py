@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 
 from shoal_bus.connection import Bus
 from shoal_bus.log import Log
-from shoal_bus.payloads import Kind, Payloads
+from shoal_bus.payloads import Payloads
 from shoal_bus.snapshots import Snapshots
 from shoal_messages.events import Checkpoint
 from shoal_replica import Replica, image
@@ -35,21 +35,13 @@ class Keeping(NamedTuple):
 
 
 class Garbage(NamedTuple):
-    kind: Kind
     stored_before: float
     needed: set[int]
 
 
-def garbage(state: State, now: float, scripts_s: float) -> list[Garbage]:
-    """No job names the payload of an srun that waits, but it was stored in that job's time."""
-    jobs = state.jobs.values()
-    scripts = {job.spec.payload.position for job in jobs if job.spec.payload}
-    in_use = (job for job in jobs if not job.finished and (job.run or job.spec.leased))
-    oldest = min((job.submitted_at for job in in_use), default=now)
-    return [
-        Garbage(Kind.JOB, now - max(scripts_s, _MARGIN_S), scripts),
-        Garbage(Kind.STEP, oldest - _MARGIN_S, set()),
-    ]
+def garbage(state: State, now: float, scripts_s: float) -> Garbage:
+    needed = {job.spec.payload.position for job in state.jobs.values() if job.spec.payload}
+    return Garbage(now - max(scripts_s, _MARGIN_S), needed)
 
 
 class Upkeep:
@@ -76,9 +68,8 @@ class Upkeep:
             self._take_snapshot()
         elif time.monotonic() > self._next_sweep:
             self._next_sweep = time.monotonic() + _SWEEP_PAUSE_S
-            self._tasks.create_task(
-                self._sweep(garbage(replica.state, now, self._keeping.scripts_s))
-            )
+            old = garbage(replica.state, now, self._keeping.scripts_s)
+            self._tasks.create_task(Payloads(self._bus).sweep(*old))
 
     async def _count_copies(self) -> None:
         """A server that cannot write still answers clients, so nothing else would show it."""
@@ -95,10 +86,6 @@ class Upkeep:
             self._noted = self._replica.checkpoint
             await Snapshots(self._bus).note_head(self._noted)
             await asyncio.sleep(_NOTE_PAUSE_S)
-
-    async def _sweep(self, heaps: list[Garbage]) -> None:
-        for heap in heaps:
-            await Payloads(self._bus).sweep(*heap)
 
     def _take_snapshot(self) -> None:
         """A forked child keeps the state as it is now, while turns go on."""

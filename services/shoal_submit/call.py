@@ -32,7 +32,6 @@ class Resume(msgspec.Struct, omit_defaults=True):
     queued: bool = False
     granted: bool = False
     revoked: bool = False
-    payload: int = 0
     layout: Layout | None = None
     received: dict[int, int] = {}  # Messages, from each node.
     outcomes: dict[int, JobState] = {}  # Of the nodes that have finished.

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 from async_lru import alru_cache
+from nats.aio.msg import Msg
 
 from shoal_bus import calls
 from shoal_bus.connection import TRANSIENT, Bus
@@ -119,12 +120,17 @@ class Cluster:
         task.add_done_callback(self._backend.chores.discard)
 
     @asynccontextmanager
-    async def hearing_nodes(self) -> AsyncIterator[None]:
+    async def hearing_nodes(self, payload: bytes) -> AsyncIterator[None]:
         """What the nodes of this call's step send comes as bytes among the call's events."""
         bus, call = self._backend.bus, self._call
-        heard = await bus.subscribe(
-            subject(call.id, "out"), lambda message: call.events.put_nowait(message.data)
-        )
+
+        def hear(message: Msg) -> None:
+            if message.reply:
+                self.afterwards(bus.reply(message, payload))
+            else:
+                call.events.put_nowait(message.data)
+
+        heard = await bus.subscribe(subject(call.id, "out"), hear)
         try:
             yield
         finally:
@@ -159,6 +165,10 @@ class Cluster:
     async def store(self, payload: Payload) -> PayloadRef:
         async with self._patiently():
             return await self._backend.payloads.put(payload)
+
+    async def enclose(self, payload: bytes) -> None:
+        """That of the step which this call is about to ask for."""
+        await self._backend.payloads.enclose(self._call.id, payload)
 
     async def discard(self, ref: PayloadRef) -> None:
         await self._backend.payloads.discard(ref)

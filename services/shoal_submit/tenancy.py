@@ -12,7 +12,7 @@ from shoal_bus.calls import Unreachable
 from shoal_client import SIGNAL
 from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal
-from shoal_messages.jobs import JobSpec, JobState, PayloadRef
+from shoal_messages.jobs import JobSpec, JobState
 from shoal_messages.queries import Await
 from shoal_messages.steps import LEASE_S
 from shoal_messages.usage import Exit
@@ -54,8 +54,6 @@ class Tenancy:
             )
         if cut_short and held.owns_job:
             await cluster.insist(r.Relinquish(held.job, Exit(), JobState.CANCELLED))
-        if held.payload:
-            await cluster.discard(PayloadRef(held.payload, self._call.id))
 
     async def acquire(self, request: Awaitable[Answer]) -> Answer:
         """What is granted is noted even if the client has gone by then, to be given back."""

@@ -12,7 +12,7 @@ from harness.cluster import LAB, UNTIL_GO, Cluster, eventually
 from shoal_accounting import schema
 from shoal_bus.connection import connect
 from shoal_bus.credentials import Credentials
-from shoal_bus.payloads import Kind, Payloads
+from shoal_bus.payloads import Payloads
 from shoal_bus.subjects import Role
 from shoal_messages.events import FORMAT_VERSION
 
@@ -108,8 +108,7 @@ def test_old_scripts_are_swept_except_those_that_are_needed(start):
     async def sweep():
         credentials = Credentials(cluster.nats_url("scheduler"))
         async with connect(credentials, Role.SCHEDULER) as bus:
-            await Payloads(bus).sweep(Kind.STEP, time.time(), set())
-            await Payloads(bus).sweep(Kind.JOB, cut, needed={3, 5})
+            await Payloads(bus).sweep(cut, needed={3, 5})
 
     asyncio.run(sweep())
     kept = [

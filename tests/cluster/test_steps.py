@@ -43,6 +43,23 @@ def test_no_byte_is_lost_or_repeated_through_kills_of_submit_the_agent_and_the_b
     )
 
 
+def test_a_node_that_comes_late_gets_its_command_from_srun_unless_srun_has_gone(start):
+    cluster = start()
+    job = cluster.submit(f"-N2 --wrap '{UNTIL_GO}'")
+    cluster.await_state(job, "RUNNING")
+    cluster.run(f"srun --jobid={job} true")
+    cluster.pause("agent")
+    command = f"exec env BIG=$(printf %070000d) srun --jobid={job} --overlap sh -c 'echo ${{#BIG}}'"
+    with cluster.spawn(command) as waits, cluster.spawn(command) as leaves:
+        eventually(lambda: cluster.run("squeue -hs -o %j").split().count("sh") == 2)
+        leaves.kill()
+        eventually(lambda: "step.stopping" in cluster.shoal("events", "--job", job).stdout)
+        cluster.kill("agent")
+        cluster.kill("submit")
+        assert waits.stdout.read() == b"70000\n" * 2
+    eventually(lambda: "sh" not in cluster.run("squeue -hs -o %j").split())
+
+
 def test_lines_from_many_tasks_stay_whole_and_in_order(lab):
     lines = lab.run("srun -N3 -n12 -l seq 20000").splitlines()
     for rank in range(12):

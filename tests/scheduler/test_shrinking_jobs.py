@@ -5,7 +5,7 @@ from harness.simulation import ALICE, BOB, ROOT, Simulation, jobs
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
-from shoal_messages.jobs import JobState, PayloadRef
+from shoal_messages.jobs import JobState
 from shoal_messages.steps import StepSpec
 from shoal_messages.usage import Exit
 from shoal_scheduler.decisions.assignments import assignments
@@ -31,7 +31,7 @@ def update(site, job, caller=ALICE, count=0, **changes):
 
 def srun(site, job, options="", **flags):
     resources = site.submission(options).spec.resources
-    spec = StepSpec("step", "channel", PayloadRef(1, ""), "/", resources, **flags)
+    spec = StepSpec("step", "channel", "/", resources, **flags)
     return site.ask(r.StartStep(job, spec))
 
 

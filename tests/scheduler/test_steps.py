@@ -4,7 +4,6 @@ from msgspec.structs import replace
 from harness.simulation import BOB, SMALL, Simulation
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
-from shoal_messages.jobs import PayloadRef
 from shoal_messages.steps import LEASE_S, StepSpec
 from shoal_messages.usage import Exit
 from shoal_syntax.layout import cpus_of_task, parse_cpu_bind, ranks_by_node
@@ -17,9 +16,7 @@ def site():
 
 def srun(site, job, options="", **flags):
     resources = site.submission(options).spec.resources
-    return site.ask(
-        r.StartStep(job, StepSpec("step", "channel", PayloadRef(1, ""), "/", resources, **flags))
-    )
+    return site.ask(r.StartStep(job, StepSpec("step", "channel", "/", resources, **flags)))
 
 
 def shares(site, answer):

@@ -50,12 +50,11 @@ def test_snapshots_of_a_large_state_are_spaced_out():
 
 def test_a_finished_job_leaves_memory_and_then_its_script_is_garbage():
     site = Simulation()
-    job, began = site.sbatch("-t 1-0"), site.now
+    job = site.sbatch("-t 1-0")
     site.advance(DAY_S / 2)
-    scripts, steps = garbage(site.state, site.now, DAY_S)
+    scripts = garbage(site.state, site.now, DAY_S)
     assert (scripts.stored_before, len(scripts.needed)) == (site.now - DAY_S, 1)
-    assert steps.stored_before < began
     site.finish(job)
     site.advance(site.state.config.min_job_age_s + 1)
-    scripts, steps = garbage(site.state, site.now, DAY_S)
-    assert (site.state.jobs, scripts.needed, steps.stored_before > began) == ({}, set(), True)
+    scripts = garbage(site.state, site.now, DAY_S)
+    assert (site.state.jobs, scripts.needed) == ({}, set())

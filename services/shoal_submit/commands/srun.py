@@ -1,16 +1,15 @@
-import asyncio
 import posixpath
 import time
 from contextlib import suppress
 from itertools import pairwise
 from signal import SIGINT
 
+import msgspec
 from msgspec.structs import replace
 
 import shoal_client as wire
-from shoal_bus.calls import Unreachable
 from shoal_messages.answers import Answer, Error, Layout, Refusal
-from shoal_messages.jobs import JobSpec, JobState, Payload, PayloadRef
+from shoal_messages.jobs import JobSpec, JobState, Payload
 from shoal_messages.queries import Await
 from shoal_messages.requests import StartStep, Submit
 from shoal_messages.steps import StepSpec, Streams
@@ -68,18 +67,13 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
             return 0
         held, streams = call.resume, await _streams(call, values, spec.workdir)
         step = _step_spec(call, values, spec, streams, whole_job=not job)
-        async with cluster.hearing_nodes():
-            payload = await _payload(call, values, operands)
+        payload = msgspec.msgpack.encode(await _payload(call, values, operands))
+        async with cluster.hearing_nodes(payload):
             if job:
                 held.job = job
-            storing = asyncio.create_task(_store(call, cluster, payload))
-            try:
-                await tenancy.allocate(replace(spec, leased=True), "hold" in values)
-            finally:
-                await storing
-            step = replace(step, payload=PayloadRef(held.payload, call.id))
+            await tenancy.allocate(replace(spec, leased=True), "hold" in values)
             layout = held.layout or await _start(
-                call, cluster, tenancy, step, values.get("immediate")
+                call, cluster, tenancy, step, payload, values.get("immediate")
             )
             await Attachment(call, cluster, layout, step.streams, values).run()
         return await _finish(call, tenancy)
@@ -143,7 +137,6 @@ def _step_spec(
     return StepSpec(
         name=job.name,
         channel=call.id,
-        payload=PayloadRef(0, ""),
         workdir=job.workdir,
         resources=replace(job.resources, exclusive=False, no_gres=values.get("gres") == ()),
         whole_job=whole_job,
@@ -195,35 +188,30 @@ async def _x11_cookie(call: Call) -> bytes:
     return b""
 
 
-async def _store(call: Call, cluster: Cluster, payload: Payload) -> None:
-    await asyncio.sleep(0)  # A request for a job goes first, or it would wait for this write.
-    while not call.resume.payload:
-        try:
-            call.resume.payload = (await cluster.store(payload)).position
-        except Unreachable:
-            if not _is_on_a_node(call):
-                raise
-
-
 def _is_on_a_node(call: Call) -> bool:
     """There srun waits out an outage, which would otherwise fail the job's script."""
     return call.variable("SLURMD_NODENAME") is not None
 
 
 async def _start(
-    call: Call, cluster: Cluster, tenancy: Tenancy, step: StepSpec, immediate: int | None
+    call: Call,
+    cluster: Cluster,
+    tenancy: Tenancy,
+    step: StepSpec,
+    payload: bytes,
+    immediate: int | None,
 ) -> Layout:
     held, began = call.resume, time.monotonic()
     give_up = None if immediate is None else began + immediate
     prefix = f"Unable to create step for job {held.job}: "
     call.checkpoint(PATIENCE_S)
-    while not (
-        answer := await tenancy.acquire(
-            cluster.insist(
-                StartStep(held.job, step), "step", patient=held.owns_job or _is_on_a_node(call)
-            )
-        )
-    ).layout:
+
+    async def ask() -> Answer:
+        await cluster.enclose(payload)
+        patient = held.owns_job or _is_on_a_node(call)
+        return await cluster.insist(StartStep(held.job, step), "step", patient=patient)
+
+    while not (answer := await tenancy.acquire(ask())).layout:
         if answer.refusals:
             raise _not_started(answer.refusals[0], held.job, held.owns_job)
         if answer.busy != -1 and give_up is not None and time.monotonic() >= give_up:
