@@ -6,14 +6,14 @@ import os
 import resource
 import termios
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from typing import Any, TypeVarTuple
 
 from msgspec import Struct
 
 from shoal_agent import preludes, spawn
 from shoal_agent.preludes import Environment
 
-P = ParamSpec("P")
+Arguments = TypeVarTuple("Arguments")
 
 _PLACES = {step: place for place, step in enumerate(spawn.STEPS)}
 
@@ -39,7 +39,7 @@ class Program(Struct):
 
 
 class _Steps(list[tuple[int, tuple[Any, ...]]]):
-    def add(self, step: Callable[P, object], *arguments: P.args, **_: P.kwargs) -> None:
+    def add(self, step: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
         self.append((_PLACES[step], arguments))
 
 
