@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from threading import Event
 
 import pytest
@@ -17,6 +18,7 @@ from shoal_bus.credentials import Credentials
 from shoal_bus.log import Log
 from shoal_bus.snapshots import Snapshots
 from shoal_bus.subjects import Role
+from shoal_messages.events import Checkpoint
 
 PARTS = ("submit", "scheduler", "agent", "accounting", "nats", "postgres")
 EVERYTHING = "sacct -aDP -o JobID,State,ExitCode,Submit,Start,End,NodeList,TotalCPU; sinfo -Nl -h"
@@ -96,17 +98,10 @@ def test_a_lost_reply_is_asked_for_again_and_submits_one_job(start):
     assert cluster.run("squeue -h -o %i") == job
 
 
-def attempt_while_stopped(cluster, service, command):
-    os.kill(pid := cluster.pid(service), signal.SIGSTOP)
-    try:
-        return cluster.attempt(command)
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 def test_a_command_that_cannot_learn_its_outcome_says_so_and_does_not_run_later(start):
     cluster = start()
-    done = attempt_while_stopped(cluster, "scheduler", "sbatch --wrap true")
+    with cluster.stopped("scheduler"):
+        done = cluster.attempt("sbatch --wrap true")
     assert (done.returncode, done.stdout) == (1, "")
     assert "Socket timed out" in done.stderr
     assert "not known whether this took effect" in done.stderr
@@ -116,7 +111,8 @@ def test_a_command_that_cannot_learn_its_outcome_says_so_and_does_not_run_later(
 
 def test_a_query_that_cannot_be_answered_fails_and_prints_no_list(start):
     cluster = start()
-    done = attempt_while_stopped(cluster, "accounting", "squeue")
+    with cluster.stopped("accounting"):
+        done = cluster.attempt("squeue")
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("slurm_load_jobs error: Unable to contact slurm controller")
 
@@ -148,45 +144,49 @@ def test_accounting_stops_if_its_checkpoint_is_not_in_the_log(start, change, com
     assert cluster.shoal("status").returncode == 1
 
 
+def as_operator(cluster, work):
+    async def run():
+        async with connect(Credentials(cluster.nats_url()), Role.OPERATOR) as bus:
+            return await work(bus)
+
+    return asyncio.run(run())
+
+
+@contextmanager
+def rolled_back(cluster, stored):
+    """On leaving, NATS restarts with this part of its store as it was on entering."""
+    stored, older = cluster.root / "store" / stored, cluster.folder / "older"
+    with cluster.stopped("nats"):
+        shutil.copytree(stored, older)
+    yield
+    cluster.pause("nats")  # Or it could write into the older store.
+    stored.rename(cluster.folder / "newer")
+    older.rename(stored)
+    cluster.kill("nats")
+
+
 def test_every_service_stops_if_the_log_is_rolled_back_under_it(start):
     cluster = start()
-    store, older = cluster.root / "store", cluster.folder / "older"
-    os.kill(cluster.pid("nats"), signal.SIGSTOP)
-    shutil.copytree(store, older)
-    os.kill(cluster.pid("nats"), signal.SIGCONT)
-    cluster.submit(f"--wrap 'echo $$ > pid; {UNTIL_GO}'")
-    pid = int(cluster.read("pid"))
-    cluster.run("squeue")
-    cluster.pause("nats")  # Or it could write the leader's note of the head into the older store.
-    store.rename(cluster.folder / "newer")
-    older.rename(store)
-    cluster.kill("nats")
+    with rolled_back(cluster, "."):
+        cluster.submit(f"--wrap 'echo $$ > pid; {UNTIL_GO}'")
+        pid = int(cluster.read("pid"))
+        cluster.run("squeue")
     eventually(lambda: cluster.shoal("status").stdout.count("ahead of the log") == 2)
 
-    # If the old leader's note of the head has reached the older store, a new one will not lead.
-    scheduler = cluster.serve("scheduler")
-    eventually(
-        lambda: scheduler.poll() == 78 or "stopped: the agent" in cluster.shoal("status").stdout
-    )
+    # The leader may have noted its head before it stopped, and no other would then lead.
+    as_operator(cluster, lambda bus: Snapshots(bus).note_head(Checkpoint()))
+    cluster.serve("scheduler")
+    eventually(lambda: "stopped: the agent" in cluster.shoal("status").stdout)
     assert is_alive(pid)
     cluster.go()
 
 
 def test_a_new_scheduler_does_not_lead_on_a_log_that_has_lost_its_end(start):
     cluster = start()
-    stream, older = cluster.root / "store/jetstream/SHOAL/streams/LOG", cluster.folder / "older"
-    shutil.copytree(stream, older)
-    cluster.submit("-H --wrap true")
-    end = len(log_messages(cluster))
-
-    async def noted_position():
-        async with connect(Credentials(cluster.nats_url()), Role.OPERATOR) as bus:
-            return (await Snapshots(bus).noted_head()).position
-
-    eventually(lambda: asyncio.run(noted_position()) >= end)
-    stream.rename(cluster.folder / "newer")
-    older.rename(stream)
-    cluster.kill("nats")
+    with rolled_back(cluster, "jetstream/SHOAL/streams/LOG"):
+        cluster.submit("-H --wrap true")
+        head = as_operator(cluster, lambda bus: Log(bus).head())
+        eventually(lambda: as_operator(cluster, lambda bus: Snapshots(bus).noted_head()) >= head)
     assert cluster.serve("scheduler").wait() == 78
     assert "an earlier scheduler is at position" in cluster.log("other-scheduler")
 
@@ -220,19 +220,17 @@ def test_each_event_names_its_actor_and_the_trace_of_the_command(start):
 
 
 def test_a_cancellation_that_comes_with_a_reply_is_not_lost(lab):
-    async def cancel_at_each_round():
-        async with connect(Credentials(lab.nats_url()), Role.OPERATOR) as bus:
+    async def cancel_at_each_round(bus):
+        async def keep_asking():
+            for _ in range(200):
+                await Log(bus).end()
 
-            async def keep_asking():
-                for _ in range(200):
-                    await Log(bus).end()
+        for rounds in range(300):
+            asking = asyncio.create_task(keep_asking())
+            for _ in range(rounds % 60):
+                await asyncio.sleep(0)
+            asking.cancel()
+            await asyncio.wait([asking])
+            assert asking.cancelled()
 
-            for rounds in range(300):
-                asking = asyncio.create_task(keep_asking())
-                for _ in range(rounds % 60):
-                    await asyncio.sleep(0)
-                asking.cancel()
-                await asyncio.wait([asking])
-                assert asking.cancelled()
-
-    asyncio.run(cancel_at_each_round())
+    as_operator(lab, cancel_at_each_round)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -162,6 +163,14 @@ class Cluster(Shell):
         """Until it is killed, or the test ends."""
         self.paused.add(part)
         os.kill(self.pid(part), signal.SIGSTOP)
+
+    @contextmanager
+    def stopped(self, part):
+        os.kill(pid := self.pid(part), signal.SIGSTOP)
+        try:
+            yield pid
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     def setting(self, name):
         script = f'. {self.root}/settings.env; echo "$SHOAL_{name}"'
