@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -159,8 +160,10 @@ class Keeper:
             for process in stopping:
                 process.send_signal(self._parts[names[process.pid]].stop_signal)
             for process in stopping:
-                with suppress(subprocess.TimeoutExpired):
+                try:
                     process.wait(_STOP_PATIENCE_S)
-                process.kill()
-                process.wait()
+                except subprocess.TimeoutExpired:
+                    process.kill()
+                    process.wait()
+                    print(f"{names[process.pid]} did not stop, and was killed", file=sys.stderr)
         self._folder.socket.unlink(missing_ok=True)

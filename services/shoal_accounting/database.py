@@ -1,6 +1,7 @@
 """Connections to Postgres."""
 
 import asyncio
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
@@ -43,6 +44,25 @@ SETTINGS = {
 
 def complaint(error: BaseException) -> str:
     return f"Postgres: {str(error) or 'it does not answer'}"
+
+
+async def pause_before_retry(pause_s: float) -> None:
+    """Unless the task was told to stop: a failure that comes meanwhile hides the cancellation."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+    await asyncio.sleep(pause_s)
+
+
+async def execute_many(connection: Connection, sql: str, rows: Iterable[Sequence[object]]) -> None:
+    """Cancelled as it sends, asyncpg's own awaits an answer for as long as the connection lasts."""
+    sending = asyncio.create_task(connection.executemany(sql, rows))
+    try:
+        await asyncio.shield(sending)
+    except asyncio.CancelledError:
+        connection.terminate()
+        sending.cancel()
+        await asyncio.gather(sending, return_exceptions=True)
+        raise
 
 
 async def watch(url: str) -> None:

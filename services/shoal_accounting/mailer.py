@@ -55,7 +55,7 @@ class Mailer:
             with suppress(*database.UNAVAILABLE):
                 if await self._deliver_unless_another_is():
                     continue
-            await asyncio.sleep(_FIRST_RETRY_S)
+            await database.pause_before_retry(_FIRST_RETRY_S)
 
     async def _deliver_unless_another_is(self) -> bool:
         projector = self._projector

@@ -78,7 +78,7 @@ class Projector:
                     log.warning("cannot project", error=trouble)
                 self._health.trouble = trouble
             self.position = -1
-            await asyncio.sleep(_RECONNECT_PAUSE_S)
+            await database.pause_before_retry(_RECONNECT_PAUSE_S)
 
     async def _serve_one_connection(self) -> None:
         connection = await database.connect(self._url)
@@ -143,7 +143,7 @@ class Projector:
             as_json(state.config) if changes.config else None,
         )
         if has_more and was_first:  # Postgres writes some parts while the next are being made.
-            await connection.executemany(schema.WRITE_MORE, parts)
+            await database.execute_many(connection, schema.WRITE_MORE, parts)
         if has_more:
             await connection.execute("COMMIT")
         if was_first and spans:

@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
 
+import asyncpg
 import pytest
 
-from harness.bus import LossyLink, events, log_messages, sql
-from harness.cluster import SHOAL, UNTIL_GO, eventually, is_alive, supervisor_of
+import shoal
+from harness.bus import LossyLink, events, sql
+from harness.cluster import LAB, SHOAL, UNTIL_GO, eventually, is_alive, supervisor_of
 from shoal_bus.connection import connect
 from shoal_bus.credentials import Credentials
 from shoal_bus.log import Log
@@ -130,6 +132,26 @@ def test_the_projections_are_rebuilt_from_the_log(start):
     shutil.rmtree(cluster.root / "pg")
     cluster.up()
     assert cluster.run(EVERYTHING) == before
+
+
+def test_accounting_stops_when_told_in_the_middle_of_a_large_write(start):
+    cluster = start()
+    api = shoal.Cluster(cluster.root / "submit.sock")
+    jobs = api.submit_many([shoal.Batch("true", options=["--hold"])] * 2000)
+    cluster.run("squeue")
+
+    async def stop_it_at_a_locked_row():
+        holder = await asyncpg.connect(cluster.setting("POSTGRES_URL"))
+        await holder.execute(f"BEGIN; SELECT FROM shoal.jobs WHERE id = {jobs[100]} FOR UPDATE")
+        cluster.conf.write_text(f"{LAB}PriorityWeightJobSize=1\n")
+        cluster.run("scontrol reconfigure")  # Every waiting job's row is written again.
+        while not await holder.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"):
+            await asyncio.sleep(0.02)
+        cluster.kill("accounting", signal.SIGTERM)
+        await holder.close()
+
+    asyncio.run(stop_it_at_a_locked_row())
+    assert len(api.queue()) == len(jobs)
 
 
 @pytest.mark.parametrize(
