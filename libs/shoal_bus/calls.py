@@ -74,10 +74,10 @@ async def ask_of_plan(
     Whoever is `hasty` makes do with the last plan, if the next is not soon done.
     """
     request = Request(secrets.token_hex(12), time.time() + PATIENCE_S, caller, action, trace)
-    pause_s = 0.0005
+    pause_s, wait_s = 0.0005, 1 if hasty else _PLANNING_S
     with suppress(NoRespondersError, *TRANSIENT):
         async with asyncio.timeout(_PLANNING_S):
-            while (answer := await _send(bus, request, 1)).pending:
+            while (answer := await _send(bus, request, wait_s)).pending:
                 if hasty and pause_s >= _HASTY_PAUSE_S:
                     return await _send(bus, replace(request, action=replace(action, as_of=0)), 1)
                 await asyncio.sleep(pause_s := min(2 * pause_s, _LONGEST_PAUSE_S))
