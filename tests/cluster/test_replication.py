@@ -1,6 +1,7 @@
 """The log on three servers, one of which cannot keep up."""
 
 import asyncio
+import json
 import subprocess
 from contextlib import ExitStack, aclosing
 
@@ -38,9 +39,15 @@ async def leader(bus, journal):
 
 
 async def elect(bus, journal, host):
+    subject, wish = api("STREAM.LEADER.STEPDOWN", LOG), {"placement": {"preferred": host}}
     while await leader(bus, journal) != host:
-        await bus.persist(lambda: bus.client.request(api("STREAM.LEADER.STEPDOWN", LOG)))
+        await bus.persist(lambda: bus.client.request(subject, json.dumps(wish).encode()))
         await asyncio.sleep(0.5)
+
+
+async def await_copies(journal, count):
+    while await journal.stream.copies() != count:
+        await asyncio.sleep(0.1)
 
 
 @needs_root
@@ -50,6 +57,7 @@ def test_a_server_whose_disk_was_full_has_the_whole_log_when_it_leads(folder):
 
     async def story(bus, journal):
         head = await grow(journal, Checkpoint(), 20)
+        await await_copies(journal, 3)  # On a disk that is full too soon, none is ever begun.
         # The server that leads the metadata takes 2 s to shut down, and goes on skipping meanwhile.
         other, *_, victim = sorted(
             servers.hosts, key=lambda host: "Self is new" in servers.log(host)
@@ -60,16 +68,13 @@ def test_a_server_whose_disk_was_full_has_the_whole_log_when_it_leads(folder):
             head = await grow(journal, head)
             await asyncio.sleep(0.02)
         head = await grow(journal, head)
-        while await journal.stream.copies() != 2:  # It counts as current until it falls behind.
-            head = await grow(journal, head)
-            await asyncio.sleep(0.1)
+        await await_copies(journal, 2)
         ballast.unlink()
         servers.kill(victim)
         servers.start(victim)
         head = await grow(journal, head, 20)
 
-        while await journal.stream.copies() < 3:
-            await asyncio.sleep(0.1)
+        await await_copies(journal, 3)
         await elect(bus, journal, victim)
         assert await journal.verify(head, "the writer") == head.position
         await grow(journal, head)
