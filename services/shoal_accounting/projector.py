@@ -158,7 +158,7 @@ def _fold(replica: Replica, footing: Footing, batch: list[Logged]) -> tuple[Chan
         replica.fold(logged)
         turns.append(turn_row(state, logged))
         if state.changes.config:
-            footing.look_again()
+            footing.look_again(logged.turn.events)
             state.changes.config, is_reconfigured = False, True
     changes = state.take_changes()
     changes.config = is_reconfigured

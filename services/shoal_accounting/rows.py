@@ -6,8 +6,9 @@ from signal import strsignal
 
 import msgspec
 
+from shoal_messages.events import Event, PolicyChanged
 from shoal_messages.jobs import STATE_CODES, JobSpec, JobState, Reason, Sizing
-from shoal_messages.policy import Payer
+from shoal_messages.policy import ROOT, Association, Member, Payer
 from shoal_messages.queries import JobRow, Json, NodeRow, RunFacts, Timing
 from shoal_messages.steps import NO_STEP
 from shoal_messages.usage import Exit
@@ -28,15 +29,34 @@ class Footing:
     """What waiting jobs' rows take from the configuration and the policy, to tell when it moves."""
 
     def __init__(self, state: State) -> None:
-        self._state, self._basis, self._payers = state, priority.basis(state), _payers(state)
+        self._state, self._basis, register = state, priority.basis(state), state.register
+        self._payers = set(register.associations)
+        self._defaults = {name: each.default_account for name, each in register.members.items()}
         self._all_moved, self._users_moved = False, set[str]()
 
-    def look_again(self) -> None:
+    def look_again(self, events: list[Event]) -> None:
         """After each change, even one that is undone: another instance may have written it."""
-        basis, payers = priority.basis(self._state), _payers(self._state)
-        self._all_moved |= basis != self._basis
-        self._users_moved |= {user for (_, user), _ in payers ^ self._payers if user}
-        self._basis, self._payers = basis, payers
+        before, self._basis = self._basis, priority.basis(self._state)
+        self._all_moved |= before != self._basis
+        for event in events:
+            for entity in (*event.put, *event.removed) if isinstance(event, PolicyChanged) else ():
+                if isinstance(entity, Member):
+                    self._look_at_default(entity.name)
+                elif isinstance(entity, Association) and entity.user:
+                    self._look_at_payer(entity.key)
+
+    def _look_at_default(self, user: str) -> None:
+        member = self._state.register.members.get(user)
+        if (account := member.default_account if member else ROOT) != self._defaults.get(
+            user, ROOT
+        ):
+            self._defaults[user] = account
+            self._users_moved.add(user)
+
+    def _look_at_payer(self, payer: Payer) -> None:
+        if (payer in self._payers) != (payer in self._state.register.associations):
+            self._payers ^= {payer}
+            self._users_moved.add(payer[1])
 
     def take_outdated(self) -> list[Job]:
         everyone, users = self._all_moved, self._users_moved
@@ -46,13 +66,6 @@ class Footing:
             for job in (self._state.jobs.values() if everyone or users else ())
             if (everyone or job.spec.user.name in users) and not (job.run or job.finished)
         ]
-
-
-def _payers(state: State) -> set[tuple[Payer, bool]]:
-    """Each, and whether it is there as a user's default."""
-    register = state.register
-    defaults = {((each.default_account, each.name), True) for each in register.members.values()}
-    return defaults | {(key, False) for key in register.associations}
 
 
 def job_rows(state: State, jobs: Iterable[Job], now: float) -> list[JobRow]:

@@ -18,13 +18,17 @@ def hides(state: State, caller: Caller, kind: str) -> bool:
     return kind in config.private and state.register.level(caller, config) < Level.OPERATOR
 
 
+def _barred(state: State, caller: Caller) -> tuple[str, ...]:
+    return tuple(kind for kind in state.config.private if hides(state, caller, kind))
+
+
 def _accounts_of(state: State, caller: Caller) -> set[str]:
     own = (key for key in state.register.associations if key[1] == caller.name)
     return {account for key in own for account in state.register.accounts_above(key)}
 
 
 def access(state: State, caller: Caller, reservations: Iterable[Reservation]) -> Access:
-    barred = tuple(kind for kind in state.config.private if hides(state, caller, kind))
+    barred = _barred(state, caller)
     if "reservations" in barred:
         own = _accounts_of(state, caller)
         reservations = (r for r in reservations if caller.name in r.users or own & {*r.accounts})
@@ -34,10 +38,10 @@ def access(state: State, caller: Caller, reservations: Iterable[Reservation]) ->
 def policy_view(state: State, question: DescribePolicy, caller: Caller, now: float) -> PolicyView:
     register, groups = state.register, state.config.groups_by_node
     own_accounts = _accounts_of(state, caller)
+    barred = _barred(state, caller)
 
     def shows(kind: str, user: str, account: str = "") -> bool:
-        is_own = user == caller.name if user else account in own_accounts
-        return is_own or not hides(state, caller, kind)
+        return kind not in barred or (user == caller.name if user else account in own_accounts)
 
     shares = share_rows(state, now) if question.shares else []
     priorities = _priorities(state, question, now) if question.priorities else []
@@ -56,7 +60,7 @@ def policy_view(state: State, question: DescribePolicy, caller: Caller, now: flo
         shares=[row for row in shares if shows("usage", row.user, row.account)],
         priorities=[row for row in priorities if shows("jobs", row.user)],
         outages=list(outages) if question.outages else [],
-        shows_usage=not hides(state, caller, "usage"),
+        shows_usage="usage" not in barred,
     )
 
 
