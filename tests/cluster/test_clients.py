@@ -13,7 +13,7 @@ from datetime import datetime
 
 import pytest
 
-from harness.cluster import LAB, UNTIL_GO, eventually, is_alive, needs_root
+from harness.cluster import LAB, PATIENT_LAB, UNTIL_GO, eventually, is_alive, needs_root
 
 UNIT, RECORD = "\x1f", "\x1e"
 
@@ -41,12 +41,14 @@ def nextflow_states(lab, options):
 
 
 def test_nextflow_runs_a_task_and_is_warned_of_its_limit(lab):
-    # Nextflow asks for 30 s of warning. With 58 the test need not wait for it.
-    directives = ["-J nf-align_(1)", "-o task.log", "--no-requeue", "--signal B:USR2@58", "-c 2"]
-    directives += ["-t 00:01:00", "--mem 2048M", "-p normal", "-A lab"]
+    # Nextflow asks for 30 s of warning. With 60, it is due as soon as the limit is a minute.
+    directives = ["-J nf-align_(1)", "-o task.log", "--no-requeue", "--signal B:USR2@60", "-c 2"]
+    directives += ["-t 00:10:00", "--mem 2048M", "-p normal", "-A lab"]
     body = "trap 'echo warned >&2; exit 140' USR2; echo $SLURM_MEM_PER_NODE; sleep 300 & wait"
     job = submit_file(lab, directives, body)
-    assert nextflow_states(lab, "-p normal -u $(id -un)")[job] in ("PD", "R", "CG", "F")
+    assert lab.read("task.log") == "2048"
+    assert nextflow_states(lab, "-p normal -u $(id -un)")[job] == "R"
+    lab.run(f"scontrol update job={job} TimeLimit=1")
     assert lab.finish(job) == "FAILED|140:0"
     assert lab.read("task.log") == "2048\nwarned"
     assert nextflow_states(lab, "--only-job-state")[job] == "F"
@@ -196,21 +198,22 @@ def test_aiida_learns_that_a_job_ran_out_of_memory(lab):
 
 
 @needs_root
-def test_batchspawner_starts_finds_and_stops_a_server(lab):
+def test_batchspawner_starts_finds_and_stops_a_server(start):
+    cluster = start(PATIENT_LAB)
     directives = ["--output=spawner_%j.log", "--job-name=spawner-jupyterhub", "--get-user-env=L"]
-    directives += [f"--chdir={lab.workdir}", "--export=JUPYTERHUB_API_TOKEN,PATH", "--mem=1G"]
+    directives += [f"--chdir={cluster.workdir}", "--export=JUPYTERHUB_API_TOKEN,PATH", "--mem=1G"]
     server = 'trap "echo stopped > server; exit" TERM; echo $JUPYTERHUB_API_TOKEN$OTHER > token'
     body = f"trap 'echo shutting down' TERM\nsrun sh -c '{server}; sleep 300 & wait'"
     hub = {"user": "alice", "env": {"JUPYTERHUB_API_TOKEN": "secret", "OTHER": "leaked"}}
-    job = submit_input(lab, "--parsable", script(directives, body), **hub)
+    job = submit_input(cluster, "--parsable", script(directives, body), **hub)
     status = f"squeue -h -j {job} -o '%T %B'"
-    assert lab.read("token") == "secret"
-    assert lab.run(status, **hub) == "RUNNING n01"
+    assert cluster.read("token") == "secret"
+    assert cluster.run(status, **hub) == "RUNNING n01"
 
-    lab.run(f"scancel {job}", **hub)
-    assert lab.read("server") == "stopped"
-    eventually(lambda: lab.run(status, **hub) == "")
-    assert "shutting down" in lab.read(f"spawner_{job}.log")
+    cluster.run(f"scancel {job}", **hub)
+    assert cluster.read("server") == "stopped"
+    eventually(lambda: cluster.run(status, **hub) == "")
+    assert "shutting down" in cluster.read(f"spawner_{job}.log")
 
 
 # batchtools and clustermq

@@ -1,7 +1,6 @@
 """Standbys, snapshots, several instances, and upgrades of one service at a time."""
 
 import json
-import os
 import re
 import shutil
 import signal
@@ -64,7 +63,8 @@ def test_commands_in_flight_succeed_as_standbys_take_over_from_killed_leaders(st
         go_on()
         assert len(terms(cluster)) == 1
         cluster.kill("scheduler")
-        go_on()
+        with cluster.stopped("scheduler"):  # Or the keeper's new one could win against them.
+            go_on()
         for process in others:
             process.kill()
             go_on()
@@ -79,12 +79,9 @@ def test_a_paused_leader_that_wakes_cannot_write_and_stands_by(start):
     cluster.read("up")
     other = standby(cluster)
     with under_load(cluster) as go_on:
-        os.kill(paused := cluster.pid("scheduler"), signal.SIGSTOP)
-        try:
+        with cluster.stopped("scheduler") as paused:  # It wakes to those same requests.
             cluster.run(f"scancel -b -s USR1 {running}")
             go_on()
-        finally:
-            os.kill(paused, signal.SIGCONT)  # It has those same requests waiting.
         eventually(lambda: "standing by" in cluster.log("scheduler"))
         assert "no longer leading" in cluster.log("scheduler")
         other.kill()
@@ -97,7 +94,7 @@ def test_a_signal_for_an_agent_that_is_away_is_delivered_once_it_is_back(start):
     cluster = start()
     job = cluster.submit(f"--wrap 'trap \"echo got >> got\" USR1; echo > up; {UNTIL_GO}'")
     cluster.read("up")
-    os.kill(cluster.pid("agent"), signal.SIGSTOP)
+    cluster.pause("agent")
     cluster.run(f"scancel -b -s USR1 {job}")
     cluster.kill("agent")
     cluster.read("got")
@@ -112,11 +109,8 @@ def test_a_standby_with_another_file_leaves_the_configuration_alone(start, folde
     (stale := folder / "stale.conf").write_text("NodeName=x\nPartitionName=p Nodes=x\n")
     before = cluster.run("sinfo -Nho %N")
     standby(cluster, SHOAL_CONF=str(stale))
-    os.kill(paused := cluster.pid("scheduler"), signal.SIGSTOP)
-    try:
+    with cluster.stopped("scheduler"):
         cluster.run("sbatch -W --wrap true")
-    finally:
-        os.kill(paused, signal.SIGCONT)
     assert cluster.run("sinfo -Nho %N") == before
 
 

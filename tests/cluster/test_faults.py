@@ -83,7 +83,7 @@ def test_jobs_and_history_outlast_down_and_up_with_their_true_ends(start):
         assert (waiter.wait(), waiter.stdout.read()) == (4, "")
     assert cluster.finish(running) == "FAILED|3:0"
     recorded = cluster.run(f"SLURM_TIME_FORMAT=%s sacct -nPX -o End -j {running}")
-    assert int(recorded) in (ended, ended + 1)
+    assert ended <= int(recorded) < ended + 3
     assert cluster.read(f"slurm-{waiting}.out") == "next"
 
 

@@ -6,7 +6,7 @@ from shoal_client import DATA, frame
 from shoal_submit.turnstile import MAX_COMMANDS
 
 FLOOD = """
-import json, resource, socket, sys
+import json, resource, select, socket, sys
 path, count, greeting = sys.argv[1], int(sys.argv[2]), bytes.fromhex(sys.argv[3])
 resource.setrlimit(resource.RLIMIT_NOFILE, (count + 99, count + 99))
 held = [socket.socket(socket.AF_UNIX) for _ in range(count)]
@@ -16,6 +16,10 @@ for each in held:
         each.send(greeting)
     except BrokenPipeError:
         pass
+answered = select.poll()
+for each in held:
+    answered.register(each, select.POLLIN)
+answered.poll()
 print(flush=True)
 sys.stdin.readline()
 heard = []
@@ -29,7 +33,7 @@ print(json.dumps(heard))
 
 
 def during_flood(cluster, count, greeting):
-    """What alice's connections have heard by the time that bob's commands are done."""
+    """What alice's connections have heard by the end of bob's commands, which follow her first."""
     argv = [
         "/usr/bin/python3",
         "-c",

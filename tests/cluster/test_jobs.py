@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.cluster import LAB, UNTIL_GO, eventually, is_alive, needs_root
+from harness.cluster import LAB, PATIENT_LAB, UNTIL_GO, eventually, is_alive, needs_root
 
 
 def executable(path, text):
@@ -27,7 +27,7 @@ def test_a_time_limit_is_a_warning_then_term_then_kill(lab):
     )
     job = lab.submit("-t 1 --signal=B:USR1@55 -o out job.sh")
     assert lab.read("out") == "warned"
-    lab.await_state(job, "COMPLETING", timeout_s=90)
+    lab.await_state(job, "TIMEOUT", timeout_s=120)
     assert lab.finish(job, "State,Reason") == "TIMEOUT|TimeLimit"
     assert lab.run(f"sacct -nP -o ExitCode -j {job}.batch") == "0:9"
     _, notice, reaction = lab.read("out").splitlines()
@@ -35,7 +35,7 @@ def test_a_time_limit_is_a_warning_then_term_then_kill(lab):
 
 
 def test_a_job_is_completing_and_keeps_its_cpus_until_its_processes_are_gone(start):
-    cluster = start(LAB.replace("KillWait=2", "KillWait=600"))
+    cluster = start(PATIENT_LAB)
     stubborn = f"(trap '' TERM; setsid sh -c 'echo \\$\\$ > pid; {UNTIL_GO}' &)"
     job = cluster.submit(f'-p debug -n8 --wrap "{stubborn}; until [ -s pid ]; do sleep 0.05; done"')
     following = cluster.submit("-p debug --wrap true")

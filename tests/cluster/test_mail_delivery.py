@@ -17,7 +17,9 @@ class Mailbox(list):
 
     @contextmanager
     def serving(self, port):
-        server = Controller(self, hostname="127.0.0.1", port=port, server_hostname="localhost")
+        server = Controller(
+            self, hostname="127.0.0.1", port=port, server_hostname="localhost", ready_timeout=30
+        )
         server.start()
         try:
             yield

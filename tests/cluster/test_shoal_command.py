@@ -118,6 +118,7 @@ def test_check_reports_and_a_bad_file_starts_nothing(folder):
         assert (done.returncode, f"{conf}:1: KillWait: 'soon'" in done.stderr) == (1, True)
 
 
+@pytest.mark.timeout(600)  # It compiles the core, and installs every dependency.
 def test_a_wheel_installed_elsewhere_runs_a_job_for_an_ordinary_user(folder):
     source, venv = folder / "source", folder / "venv"
     made = shutil.ignore_patterns(

@@ -79,7 +79,7 @@ def test_with_no_kill_a_job_and_a_step_outlive_a_node(start):
     cluster = start()
     body = f"""srun --overlap {TASK} frail 2> frail &
         srun --overlap --no-kill {TASK} hardy; echo status $?; wait
-        srun printenv SLURMD_NODENAME | sort | xargs"""
+        srun --overlap printenv SLURMD_NODENAME | sort | xargs"""
     job = submit(cluster, "-N3 --no-kill", body)
     frail, _ = (
         [cluster.read(f"{step}{node}") for node in ("n01", "n02", "n03")]

@@ -26,8 +26,10 @@ def test_a_site_works_on_through_the_loss_of_a_server_a_head_and_a_node(site):
             "n2",
             "n3",
         ]
+        began = time.monotonic()
         job = site.submit("-W -w n2 --wrap 'sleep 2'", **on_head)
-        assert site.run(f"sacct -nPX -o ElapsedRaw -j {job}", **on_head) in ("2", "3")
+        took_s = time.monotonic() - began
+        assert 2 <= int(site.run(f"sacct -nPX -o ElapsedRaw -j {job}", **on_head)) < took_s + 1
         assert job in site.run("sacct -nPX -o JobID -S now-10minutes", **on_head).split()
 
     script = f"echo $$ > $SLURM_JOB_NAME${{SLURM_RESTART_COUNT:-0}}; {UNTIL_GO}"

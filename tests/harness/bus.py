@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 import asyncpg
 import nats
 
+from harness.cluster import eventually
+
 
 def on_bus(cluster, work, role="operator", **options):
     """Runs `work` with a plain NATS client."""
@@ -49,10 +51,17 @@ def events(cluster):
 def sql(cluster, statement, database=None):
     async def execute():
         connection = await asyncpg.connect(cluster.setting("POSTGRES_URL"), database=database)
-        await connection.execute(statement)
-        await connection.close()
+        try:
+            await connection.execute(statement)
+        finally:
+            await connection.close()
+        return True
 
-    asyncio.run(execute())
+    def has_run():
+        with suppress(asyncpg.DeadlockDetectedError):  # With accounting. Either may be the loser.
+            return asyncio.run(execute())
+
+    eventually(has_run)
 
 
 class LossyLink:

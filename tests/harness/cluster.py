@@ -16,6 +16,7 @@ import pytest
 REPOSITORY = Path(__file__).parents[2]
 SHOAL = Path(sys.executable).with_name("shoal")
 LAB = (REPOSITORY / "tests/transcripts/slurm.conf").read_text()
+PATIENT_LAB = LAB.replace("KillWait=2", "KillWait=600")  # No KILL cuts a reaction to TERM short.
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="acts as several users")
