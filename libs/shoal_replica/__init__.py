@@ -27,7 +27,8 @@ class Replica:
     async def load(cls, bus: Bus, holder: str, position: float = inf) -> Self:
         """From the newest snapshot that is no later than this, or else from nothing."""
         replica, snapshots = cls(bus, holder), Snapshots(bus)
-        for each in reversed(await snapshots.index()):
+        # A new cluster's streams may be half made, and nats-server 2.9 crashes if one is read then.
+        for each in reversed(await snapshots.index() if position else []):
             if each.build != image.build() or each.checkpoint.position > position:
                 continue
             try:

@@ -19,7 +19,7 @@ from shoal_bus.connection import connect
 from shoal_bus.credentials import Credentials
 from shoal_bus.log import Log
 from shoal_bus.snapshots import Snapshots
-from shoal_bus.subjects import Role
+from shoal_bus.subjects import SNAPSHOTS, Role
 from shoal_messages.events import Checkpoint
 
 PARTS = ("submit", "scheduler", "agent", "accounting", "nats", "postgres")
@@ -132,6 +132,16 @@ def test_the_projections_are_rebuilt_from_the_log(start):
     shutil.rmtree(cluster.root / "pg")
     cluster.up()
     assert cluster.run(EVERYTHING) == before
+
+
+def test_accounting_builds_its_tables_without_asking_for_a_snapshot(start):
+    """On a first start their stream is still being made, and to ask could crash the server."""
+    cluster = start()
+    job = cluster.submit("-H --wrap true")
+    cluster.pause("scheduler")
+    as_operator(cluster, lambda bus: bus.client.jetstream().delete_stream(SNAPSHOTS))
+    sql(cluster, "DROP SCHEMA shoal CASCADE")
+    assert cluster.run(f"sacct -nPX -o JobID -j {job}") == job
 
 
 def test_accounting_stops_when_told_in_the_middle_of_a_large_write(start):
