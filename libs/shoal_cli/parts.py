@@ -81,7 +81,7 @@ def nats_part(folder: Folder, servers: Servers, must_be_durable: bool) -> Part:
             f"{folder.store} cannot be made synchronous, so a power cut could lose jobs\n"
             "choose a --dir on ext4 or XFS, or on any disk with nats-server 2.10 or later"
         )
-    address, passwords = f"127.0.0.1:{_free_port()}", {role: secrets.token_hex(24) for role in Role}
+    address, passwords = f"127.0.0.1:{claim_port()}", {role: secrets.token_hex(24) for role in Role}
     store = {"store_dir": str(folder.store), "max_file_store": _room_for(folder.store)}
     store |= {"sync_interval": "always"} if can_sync else {}
     conf = nats_conf(passwords, listen=address, ports_file_dir=str(folder.logs), jetstream=store)
@@ -103,10 +103,14 @@ def nats_is_listening(folder: Folder, pid: int) -> bool:
     return any(folder.logs.glob(f"*_{pid}.ports"))
 
 
-def _free_port() -> int:
+def claim_port() -> int:
+    """This process keeps its UDP twin, so no other cluster takes it while the server is away."""
     ports = random.sample(_ROOT_PORTS, 100) if os.geteuid() == 0 else []
     for port in ports + random.sample(_USER_PORTS, 100):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            claim.detach()
             return port
     raise CannotStart("no port is free on 127.0.0.1")
 

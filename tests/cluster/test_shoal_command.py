@@ -47,6 +47,11 @@ def test_two_clusters_run_side_by_side(folder):
     assert done.stdout.split() == ["0", "1"]
 
 
+def test_a_port_that_one_cluster_has_chosen_is_not_chosen_again():
+    script = "from shoal_cli import parts; print(len({parts.claim_port() for _ in range(60)}))"
+    assert run(sys.executable, "-c", script).stdout == "60\n"
+
+
 def test_a_cluster_can_be_kept_where_only_its_owner_can_go(tmp_path_factory):
     private = tmp_path_factory.mktemp("p") / "c"
     try:
