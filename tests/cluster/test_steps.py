@@ -11,7 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from harness.cluster import LAB, UNTIL_GO, eventually, is_alive, needs_root, supervisor_of
+from harness.cluster import (
+    LAB,
+    PATIENT_LAB,
+    UNTIL_GO,
+    eventually,
+    is_alive,
+    needs_root,
+    supervisor_of,
+)
 
 PID_THEN_WAIT = "echo $$ > pid; exec sleep 300"
 
@@ -130,7 +138,8 @@ def test_an_interrupt_takes_a_waiting_srun_out_of_the_queue(lab):
     eventually(lambda: not lab.run("squeue -h"))
 
 
-def test_a_cancelled_jobs_tasks_get_their_grace_and_its_signals_reach_steps_only(lab):
+def test_a_cancelled_jobs_tasks_get_their_grace_and_its_signals_reach_steps_only(start):
+    lab = start(PATIENT_LAB)
     (lab.workdir / "task.sh").write_text(
         "trap 'echo usr2 >> seen' USR2; trap 'echo term >> seen; until [ -e go ]; do :; done; "
         "echo saved >> seen; exit' TERM\necho up >> seen; while :; do sleep 0.05; done\n"
@@ -146,7 +155,8 @@ def test_a_cancelled_jobs_tasks_get_their_grace_and_its_signals_reach_steps_only
     assert lab.read("seen").split() == ["up", "usr2", "term", "saved"]
 
 
-def test_a_task_that_takes_term_well_completes_and_a_cancelled_step_is_killed(lab):
+def test_a_task_that_takes_term_well_completes_and_a_cancelled_step_is_killed(start):
+    lab = start(PATIENT_LAB)
     script = "trap 'exit 0' TERM; echo $SLURM_JOB_ID; sleep 300 & wait"
     for suffix, status in ("", 0), (".0", 137):
         with lab.spawn('exec srun bash -c "$SCRIPT"', env={"SCRIPT": script}, text=True) as srun:
@@ -224,7 +234,7 @@ def test_steps_wait_for_each_other_and_get_different_gpus(lab):
     step = f"srun -n1 --exact -G1 sh -c 'echo $CUDA_VISIBLE_DEVICES >> got; {UNTIL_GO}'"
     (lab.workdir / "job.sh").write_text(f"#!/bin/sh\n{step} &\n{step} &\n{step} &\nwait\n")
     job = lab.submit("-p ialab -w hydra -n3 -G2 -o out job.sh")
-    eventually(lambda: "temporarily disabled" in lab.read("out"))
+    eventually(lambda: "temporarily disabled" in lab.read("out") and "\n" in lab.read("got"))
     assert sorted(lab.read("got").split()) == ["0", "1"]
     assert "nodes are busy" in lab.attempt(f"srun --jobid={job} -I -G1 -n1 true").stderr
     lab.go()
