@@ -186,16 +186,18 @@ static bool pin(mover *m, booking *b, uint32_t depth) {
     return pin_among(m, b, (options){left, kept}, depth);
 }
 
-static uint64_t free_cpus(place_plan *plan, place_node_set available, uint64_t time) {
+static bool has_free_cpus(place_plan *plan, place_node_set available, uint64_t time,
+                          uint64_t wanted) {
     uint64_t cpus = 0;
-    for (uint32_t node = 0; node < plan->pool->node_count; node++) {
+    uint32_t node = 0;
+    for (; node < plan->pool->node_count && cpus < wanted; node++) {
         if (!set_has(available, node)) continue;
         const timeline *line = line_of(plan, node);
         const uint64_t *row = &line->rows[(size_t)row_at(line, plan->stride, time) * plan->stride];
         cpus += plan->pool->nodes[node].cpus - MIN(row[ROW_OWN_CPUS], plan->pool->nodes[node].cpus);
     }
-    plan->work += plan->pool->node_count / 4;
-    return cpus;
+    plan->work += node / 4;
+    return cpus >= wanted;
 }
 
 /* Most jobs are in the way wherever they go: at some booking's start, too few CPUs are left. */
@@ -206,7 +208,7 @@ static bool is_hopeless(mover *m, uint64_t most_work) {
     for (uint32_t i = 0; i < count; i++) cpus += m->shares[i].shared ? 0 : m->shares[i].cpus;
     for (const booking *b = plan->bookings; count && b < m->job && plan->work < until; b++) {
         plan->work++;
-        if (b->from < m->job->until && free_cpus(plan, m->available, b->from) < cpus) return true;
+        if (b->from < m->job->until && !has_free_cpus(plan, m->available, b->from, cpus)) return true;
     }
     return !count;
 }
@@ -238,7 +240,7 @@ int64_t place_plan_make_way(place_plan *plan, place_plan *scratch, place_node_se
     if (!m.job) return -1;
 
     bool found = false;
-    m.cut_short = !fits_already && !is_hopeless(&m, most_work / 2);
+    m.cut_short = !fits_already && !is_hopeless(&m, most_work / 4);
     for (uint32_t depth = 0; !found && m.cut_short && depth <= DEEPEST; depth += 1 + depth / 2) {
         m.cut_short = false;
         found = pin(&m, m.job, depth);

@@ -168,8 +168,8 @@ class Plan:
 
     @property
     def least_work_to_move(self) -> int:
-        """With less, `make_way` could not look at each node and then check each booking."""
-        return 2 * self._pool.size + 10 * len(self._wishes)
+        """With less, `make_way` could not check each booking."""
+        return 10 * len(self._wishes)
 
     def make_way(
         self, scratch: "Plan", load: Load, wish: Wish, usable: NodeSet, times: range, work: int

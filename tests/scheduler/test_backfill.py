@@ -200,6 +200,19 @@ def test_a_booking_moves_to_other_nodes_to_let_a_job_behind_start():
     assert site.plan()[front] == (EPOCH + 3600, "n2")
 
 
+@pytest.mark.parametrize("idle", ["n1", "n9999"])
+def test_a_booking_moves_on_a_large_cluster_too(idle):
+    site = Simulation(IN_ORDER.replace("n[1-4]", "n[1-10000]"))
+    site.sbatch("-w n10000 -c4 -t 60 -L tool:3"), site.sbatch(f"-w {idle} -c4 -t 60")
+    site.sbatch("-N9998 -c4 -t 900")
+    front = site.sbatch("-c4 -L tool")
+    site.plan()
+    site.finish(2)
+    assert site.plan()[front] == (EPOCH + 3600, idle)
+    assert site.nodes(site.sbatch("-c4 -t 600")) == idle
+    assert site.plan()[front] == (EPOCH + 3600, "n10000")
+
+
 @pytest.mark.parametrize("tier", [1, 2])
 def test_a_jobs_booking_in_one_partition_does_not_keep_it_out_of_another(tier):
     site = Simulation(f"{IN_ORDER}PartitionName=a Nodes=n[1-2] PriorityTier={tier}")

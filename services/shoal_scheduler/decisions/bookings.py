@@ -19,6 +19,7 @@ from shoal_syntax.durations import MAX_MINUTES, UNLIMITED
 _NEVER = 2**62
 # A large plan adds a part of its own cost to the pace's allowance for moves, up to a multiple.
 _PART_FOR_MOVES, _MOST_FOR_MOVES = 8, 20
+_LOOKS_FOR_A_MOVE = 4  # At every node: to rule it out, to seat a booking, and to check the result.
 _A_YEAR_S = 365 * 86400
 ENDLESS_S = 60 * UNLIMITED
 
@@ -85,10 +86,7 @@ class Bookings:
 
     def make_way(self, entry: Entry) -> Way | None:
         """Moves bookings to other nodes, if that is found to let the job start now."""
-        books, plan, lane, allowance = self._books, self.plan, entry.lane, self._moving_work
-        added = min(self.cost // _PART_FOR_MOVES, _MOST_FOR_MOVES * allowance)
-        # Half is left for the jobs behind.
-        work = NODES_PER_UNIT * min((allowance + added - self._spent_moving) // 2, 2 * allowance)
+        books, plan, lane, work = self._books, self.plan, entry.lane, self._work_for_a_move()
         if work < plan.least_work_to_move or not self.backfills:
             return None
         if not self._spares_minutes(lane, lane.tres, entry.least_seconds // 60):
@@ -103,6 +101,13 @@ class Bookings:
             return None
         self._not_before.clear()
         return way
+
+    def _work_for_a_move(self) -> int:
+        """In the core's units. Half of the pass's allowance is left for the jobs behind."""
+        usual = self._moving_work
+        looks = usual and _LOOKS_FOR_A_MOVE * self._books.inventory.pool.size // NODES_PER_UNIT
+        allowance = usual + 2 * looks + min(self.cost // _PART_FOR_MOVES, _MOST_FOR_MOVES * usual)
+        return NODES_PER_UNIT * min((allowance - self._spent_moving) // 2, max(2 * usual, looks))
 
     def _search(self, plan: Plan, wishes: list[Wish], nodes: NodeSet, times: range) -> bool:
         plan.use_only(nodes)
