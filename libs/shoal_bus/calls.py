@@ -17,7 +17,16 @@ from shoal_bus.log import Log
 from shoal_bus.subjects import QUERIES, inbox
 from shoal_messages.answers import Answer
 from shoal_messages.queries import KEEPALIVE_S, AnyQuestion, Page, Query
-from shoal_messages.requests import PATIENCE_S, Caller, Estimate, Explain, OnJobs, Request, Submit
+from shoal_messages.requests import (
+    PATIENCE_S,
+    Caller,
+    Estimate,
+    Explain,
+    OnJobs,
+    Request,
+    Submit,
+    SubmitMany,
+)
 
 _GRACE_S = 2  # For an answer given just before the deadline to be stored and to arrive.
 _FIRST_RESEND_S, _LATER_RESEND_S = 0.5, 1
@@ -52,7 +61,7 @@ async def ask(bus: Bus, request: Request) -> Answer:
         try:
             if bus.client.is_connected:
                 answer = await _send(bus, request, min(wait_s, left_s))
-                if answer.pending and isinstance(request.action, OnJobs | Submit):
+                if answer.pending and isinstance(request.action, OnJobs | Submit | SubmitMany):
                     give_up = time.time() + PATIENCE_S
                     continue
                 if not answer.expired or time.time() > request.deadline:
