@@ -2,7 +2,7 @@
 
 from math import inf
 
-from shoal_scheduler.decisions.tables import JobTable
+from shoal_scheduler.decisions.tables import Table
 
 Estimate = tuple[int, int, str]  # A job, its start and its nodes.
 
@@ -11,7 +11,7 @@ class Estimates:
     def __init__(self) -> None:
         self.in_line: list[Estimate] = []
         self.first_start = inf
-        self._by_job = JobTable[Estimate]()
+        self._by_job = Table[int, Estimate]()
 
     def add(self, estimate: Estimate) -> None:
         job, start, _ = estimate

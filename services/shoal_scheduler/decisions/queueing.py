@@ -15,7 +15,7 @@ from shoal_scheduler.decisions.lanes import Kind, Lane, kind_of
 from shoal_scheduler.decisions.ordering import Entry, Group, Key, Lineup, Order, Ranked, tie_break
 from shoal_scheduler.decisions.pacing import PER_HEAD, PER_TREE_STEP, spend
 from shoal_scheduler.decisions.ranking import standing
-from shoal_scheduler.decisions.tables import JobTable
+from shoal_scheduler.decisions.tables import Table
 from shoal_scheduler.decisions.verdicts import Verdicts
 from shoal_state import Job, State, priority
 from shoal_state.fair_tree import FairTree
@@ -31,12 +31,12 @@ _KEY = attrgetter("key")
 class Queue:
     def __init__(self, books: Books) -> None:
         self._books = books
-        self._lanes: dict[Kind, Lane] = {}
+        self._lanes = Table[Kind, Lane]()
         self._to_sweep: deque[Lane] = deque()  # Every lane. An OrderedDict is slow to grow.
-        self.lanes: dict[Lane, None] = {}  # Those that hold a job.
+        self.lanes: list[Lane] = []  # Those that hold a job. A set would be slow to grow.
         self._groups: dict[Group, SortedKeyList[Entry, Key]] = {}
         self._groups_in: Counter[str] = Counter()  # By partition.
-        self._entries = JobTable[tuple[Entry, ...]]()
+        self._entries = Table[int, tuple[Entry, ...]]()
         self.verdicts = Verdicts()
         self.work = 0  # Spent on laying out lanes.
         self.version = 0  # Changes with its jobs and their order.
@@ -130,7 +130,9 @@ class Queue:
                 self._groups_in[group.partition] += 1
             members.add(entry)
             self._note_change(group)
-            self.lanes[lane] = None
+            if not lane.jobs:
+                lane.listed_at = len(self.lanes)
+                self.lanes.append(lane)
             lane.add(job.id, entry.least_seconds)
         return entries
 
@@ -145,8 +147,8 @@ class Queue:
                 self._groups_in[group.partition] -= 1
             self._note_change(group)
             lane.remove(job_id, entry.least_seconds)
-            if not lane.jobs:
-                del self.lanes[lane]
+            if not lane.jobs and (last := self.lanes.pop()) is not lane:
+                self.lanes[lane.listed_at], last.listed_at = last, lane.listed_at
             entry.is_queued = False
         return entries
 
@@ -159,20 +161,21 @@ class Queue:
         return self._entries.part_for(job_id).get(job_id, ())
 
     def lane(self, spec: JobSpec, terms: Terms) -> Lane:
-        if not (lane := self._lanes.get(kind := kind_of(self._books, spec, terms))):
+        kind = kind_of(self._books, spec, terms)
+        if not (lane := (known := self._lanes.part_for(hash(kind.shape))).get(kind)):
             self._forget_a_few_lanes()
-            lane = self._lanes[kind] = Lane(kind, self.verdicts.note)
+            lane = known[kind] = Lane(kind, self.verdicts.note)
             self._to_sweep.append(lane)
         self.work += lane.lay_out(self._books)
         return lane
 
     def _forget_a_few_lanes(self) -> None:
         """Freeing all the empty ones at once would hold up a turn."""
-        for _ in range(_LANES_SWEPT if len(self._lanes) > len(self.lanes) + _SPARE_LANES else 0):
+        for _ in range(_LANES_SWEPT if len(self._to_sweep) > len(self.lanes) + _SPARE_LANES else 0):
             if (lane := self._to_sweep.popleft()).jobs:
                 self._to_sweep.append(lane)
             else:
-                del self._lanes[lane.kind]
+                del self._lanes.part_for(hash(lane.kind.shape))[lane.kind]
 
     @property
     def partitions(self) -> list[str]:

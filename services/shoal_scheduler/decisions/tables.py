@@ -1,15 +1,17 @@
-"""Values by job. One dictionary for them all would hold up a turn each time that it grew."""
+"""A dictionary in parts. One whole would hold up a turn each time that it grew."""
 
 from typing import Generic, TypeVar
 
+Key = TypeVar("Key")
 Value = TypeVar("Value")
 
-_PARTS, _IDS_IN_A_RUN = 64, 256  # Runs of ids keep the parts from all growing in one turn.
+_PARTS, _IN_A_RUN = 64, 256  # Runs of job ids keep the parts from all growing in one turn.
 
 
-class JobTable(Generic[Value]):
+class Table(Generic[Key, Value]):
     def __init__(self) -> None:
-        self._parts: list[dict[int, Value]] = [{} for _ in range(_PARTS)]
+        self._parts: list[dict[Key, Value]] = [{} for _ in range(_PARTS)]
 
-    def part_for(self, job: int) -> dict[int, Value]:
-        return self._parts[job // _IDS_IN_A_RUN % _PARTS]
+    def part_for(self, number: int) -> dict[Key, Value]:
+        """`number` is a job's id, or a hash."""
+        return self._parts[number // _IN_A_RUN % _PARTS]
