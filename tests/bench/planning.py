@@ -94,6 +94,9 @@ class Site:
         spec = JobSpec("job", user, "/", resources=resources, minutes=60 * hours)
         return self.ask(r.Submit(spec, **options), uid)
 
+    def submit_at_once(self):
+        assert self.submit().job
+
     def submit_as_root(self, resources, minutes, **fields):
         spec = JobSpec("job", ROOT, "/", resources=resources, minutes=minutes, **fields)
         return self.state.jobs[self.ask(r.Submit(spec)).job]
@@ -189,12 +192,13 @@ def policy(site):
     administer("limit everyone's CPUs", "modify", "account", "root", grptres="cpu=9000000")
     administer("limit each user's jobs", "modify", "qos", "normal", maxjobspu="5000")
     administer("lift that", "modify", "qos", "normal", maxjobspu="-1")
-    administer("limit submissions", "modify", "qos", "normal", maxsubmit="1000000")
-    change = r.Administer("modify", "qos", ("normal",), settings={"maxsubmit": "2000000"})
-    report(
-        "a submission as that changes",
-        [site.turn(lambda: site.ask(change)), *site.settle(site.submit)],
-    )
+    for name, change in {
+        "MaxSubmit": r.Administer("modify", "qos", ("normal",), (), {"maxsubmit": "1000000"}),
+        "GrpSubmit": r.Administer("modify", "qos", ("normal",), (), {"grpsubmit": "1000000"}),
+        "a new user": r.Administer("add", "user", ("u2",), ("lab",)),
+    }.items():
+        site.turn(lambda change=change: site.ask(change))
+        report(f"submit after {name}", site.settle(site.submit_at_once))
     administer("add a QOS", "add", "qos", "high", priority="10")
     administer("delete it", "delete", "qos", "high")
     maintenance = {"nodes": "ALL", "users": "root", "flags": "maint", "duration": "600"}

@@ -180,6 +180,41 @@ def test_submissions_are_counted_rightly_while_the_queue_is_being_gone_through(l
     assert not refusals_right_after(r.Cancel(jobs(*hers[:200])), ALICE)
 
 
+def test_a_shared_limit_on_submissions_holds_at_once_or_waits_for_jobs_that_have_moved():
+    site = Simulation(pace=Pace(work=300))
+    users = [r.Caller(2000 + number, f"u{number}") for number in range(150)]
+    names = ",".join(user.name for user in users)
+    site.administer("add account lab,physics", f"add user {names} account=lab")
+    site.administer("add user alice account=physics")
+    requests = [site.request(site.submission("-H", user), user) for user in users]
+    site.turn(lambda: [site.scheduler.decide(request) for request in requests])
+
+    def submit_right_after(command, caller):
+        site.one_turn(
+            lambda: site.scheduler.decide(site.request(site.administration(command), ROOT))
+        )
+        request = site.request(site.submission("-H", caller), caller)
+        return request, site.turn(lambda: site.scheduler.decide(request))
+
+    _, answer = submit_right_after("modify account lab grpsubmit=150", users[0])
+    assert answer.refusals[0].detail == "AssocGrpSubmitJobsLimit"
+    site.administer("modify account physics grpsubmit=151")
+    site.sbatch("-H")
+    request, answer = submit_right_after("modify account lab parent=physics", ALICE)
+    assert answer.pending
+    assert "account physics has GrpSubmit=151" in site.scheduler.decide(request).refusals[0].hint
+
+
+def test_a_shared_limit_on_submissions_counts_the_jobs_of_a_user_who_has_just_joined():
+    site = Simulation(pace=Pace(work=10))
+    site.administer("add account lab grpsubmit=2", "add user alice account=lab")
+    site.sbatch("-H", BOB), site.sbatch("-H", BOB)
+    joining = site.request(site.administration("add user bob account=lab"), ROOT)
+    requests = joining, site.request(site.submission())
+    _, answer = site.turn(lambda: [site.scheduler.decide(request) for request in requests])
+    assert answer.refusals[0].detail == "AssocGrpSubmitJobsLimit"
+
+
 def test_a_qos_overrides_an_association_and_minutes_come_back_as_usage_fades():
     site = with_accounts(f"{SMALL}PriorityDecayHalfLife=60", "maxwall=10 grptresmins=cpu=70")
     site.administer("add qos long maxwall=60")

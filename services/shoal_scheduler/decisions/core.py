@@ -110,6 +110,9 @@ class Scheduler:
             certain = books.now < request.deadline + r.MEMORY_S
             hint = "it changed nothing" if certain else "it may have taken effect earlier"
             return Answer(refusals=(Refusal(Error.EXPIRED, f"the request came too late; {hint}"),))
+        is_submission = isinstance(request.action, r.Submit | r.SubmitMany)
+        if is_submission and not books.quotas.can_count_submissions:
+            return Answer(pending=True)
         is_mail = isinstance(request.action, r.SettleMail)
         books.begin("accounting" if is_mail else f"user:{request.caller.uid}", request.trace)
         try:

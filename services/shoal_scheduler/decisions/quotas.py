@@ -1,25 +1,29 @@
 """The limits that bind a job, and what is counted against them."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from operator import add, sub
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
 from shoal_messages.jobs import JobSpec
 from shoal_messages.limits import LIMITS, Limit, Measure, Scope, format_amounts
-from shoal_messages.policy import TRES_NAMES, Association, Entity, Limits, Payer, Qos, Tres
+from shoal_messages.policy import TRES_NAMES, Association, Entity, Limits, Member, Payer, Qos, Tres
 from shoal_placement import NodeSet
 from shoal_scheduler.decisions.footprints import Footprint
-from shoal_scheduler.decisions.pacing import PER_COHORT, PER_ENTRY
+from shoal_scheduler.decisions.pacing import PER_COHORT
 from shoal_state import Job, State, priority
 from shoal_state.metering import QOS
 
 ROUNDING = 1e-6
 _NODE = TRES_NAMES.index("node")
+_FEW_COHORTS = 100  # So many can be counted afresh for one submission.
 
 Counted = tuple[str, ...]  # An account or QOS, and perhaps a user or an account within it.
+# What a cohort's jobs name, whatever the policy. No account has a colon.
+_UID, _USER, _ASKED_QOS, _RESERVATION, _PARTITION = "uid:", "user:", "-q:", "reservation:", "-p:"
 
 
 class Subject(NamedTuple):
@@ -60,28 +64,19 @@ class Bound(NamedTuple):
 Bounds = tuple[Bound, ...]
 
 
-class _Tally(Struct):
+class _Tally(Struct, gc=False):
     submitted: int = 0
     running: int = 0
-    tres: list[float] = field(default_factory=lambda: [0.0] * len(TRES_NAMES))
-    tres_by_due: list[float] = field(default_factory=lambda: [0.0] * len(TRES_NAMES))
+    tres: Sequence[float] = Tres()
+    tres_by_due: Sequence[float] = Tres()
 
-    def count(self, stake: "_Stake", sign: int) -> None:
-        self.submitted += sign * stake.submitted
-        if stake.tres:
-            self.running += sign
-            tres, by_due, due_at = self.tres, self.tres_by_due, sign * stake.due_at
-            for at, amount in enumerate(stake.tres):
-                tres[at] += sign * amount
-                by_due[at] += due_at * amount
-
-    def add(self, other: "_Tally", sign: int) -> None:
-        self.submitted += sign * other.submitted
+    def count(self, other: "_Tally", by: Callable[[Any, Any], Any]) -> None:
+        """`by` is `add` or `sub`."""
+        self.submitted = by(self.submitted, other.submitted)
         if other.running:
-            self.running += sign * other.running
-            for at, amount in enumerate(other.tres):
-                self.tres[at] += sign * amount
-                self.tres_by_due[at] += sign * other.tres_by_due[at]
+            self.running = by(self.running, other.running)
+            self.tres = tuple(map(by, self.tres, other.tres))
+            self.tres_by_due = tuple(map(by, self.tres_by_due, other.tres_by_due))
 
 
 class Cohort(Struct, eq=False):
@@ -93,16 +88,29 @@ class Cohort(Struct, eq=False):
     jobs: dict[int, Job] = {}
     running: set[int] = set()
     tally: _Tally = field(default_factory=_Tally)
-    counted: set[Counted] = set()
-    accounts: set[str] = set()  # Its own, and those above.
+    counted: dict[Counted, _Tally] = {}  # The tallies that include its own, limited or not.
     treatment: object = None  # All that the policy has to say of them.
 
+    @property
+    def labels(self) -> list[Counted]:
+        spec = self.spec
+        return [
+            (_UID, str(spec.user.uid)),
+            (_USER, spec.user.name),
+            (_ASKED_QOS, spec.qos),
+            (_RESERVATION, spec.reservation),
+            *((_PARTITION, name) for name in self.partitions),
+        ]
 
-class _Stake(Struct, gc=False):
+
+Cohorts = dict[Cohort, None]
+
+
+class _Stake(_Tally, kw_only=True):
+    """One job's tally."""
+
     cohort: Cohort
-    submitted: int
-    tres: Tres | None
-    due_at: float
+    due_at: float = 0
 
 
 class Quotas:
@@ -112,13 +120,12 @@ class Quotas:
         self._cohorts: dict[tuple[object, ...], Cohort] = {}
         self._stakes: dict[int, _Stake] = {}
         self.footprints: dict[Counted, Footprint] = {}  # The holdings fill these.
-        self.unnoticed: Collection[Job] = ()  # They have changed in bulk, and are noticed in turn.
         self._tallies: dict[Counted, _Tally] = defaultdict(_Tally)
-        self._members: dict[Counted, set[Cohort]] = defaultdict(set)
-        self.unrevised: list[Cohort] = []
-        self._changed: list[Entity] | None = None  # What they are to be revised for, or anything.
+        self._members: dict[Counted, Cohorts] = defaultdict(dict)  # And by label.
+        self.unrevised: Cohorts = {}
+        self._miscounted: Cohorts = {}  # Those of them that may belong in other tallies.
+        self._outline: set[tuple[Counted, str]] = set()
         self.treated_anew: list[Cohort] = []  # For the caller to empty.
-        self.in_force = False
         self.revise()
         for job in state.jobs.values():
             self.notice(job)
@@ -127,54 +134,63 @@ class Quotas:
         """After a change to these, or to anything. `catch_up` does the work on each cohort."""
         register = self._state.register
         owners = chain[Association | Qos](register.qos.values(), register.associations.values())
-        was_in_force, self.in_force = self.in_force, any(each.limits for each in owners)
+        limits = {name for each in owners for name in each.limits}
+        self.in_force = bool(limits)
+        self._shares_submissions = any(_is_on_all_submissions(LIMITS[name]) for name in limits)
         self._bounds: dict[Subject, Bounds] = {}
         self._spent: dict[Counted, tuple[float, list[float]]] = {}
-        # Changes that come before the last has been followed up are taken together.
-        so_far = self._changed if self.unrevised else []
-        is_narrow = changed and so_far is not None and self.in_force == was_in_force
-        self._changed = [*(so_far or ()), *(changed or ())] if is_narrow else None
-        self._concerns = _concern_test(self._changed)
-        self.unrevised = list(self._cohorts.values())
+        outline, self._outline = self._outline, _outline_of(self._state)
+        named = dict.fromkeys(map(_label_of, changed or ()))
+        moved = [label for label, _ in sorted(outline ^ self._outline)]
+        self._miscounted |= self._under([*moved, *(each for each in named if each[0] == _USER)])
+        # Any QOS may change another's rank.
+        is_narrow = changed and not any(isinstance(each, Qos) for each in changed)
+        self.unrevised |= self._under(named) if is_narrow else dict.fromkeys(self._cohorts.values())
+
+    def _under(self, labels: Iterable[Counted]) -> Cohorts:
+        return dict.fromkeys(chain.from_iterable(self._members.get(each, ()) for each in labels))
 
     def catch_up(self) -> Iterator[int]:
         """Each step is a small piece of work, and yields its cost."""
         while self.unrevised:
-            if not self._concerns(cohort := self.unrevised.pop()):
-                yield PER_ENTRY
-                continue
-            self._revise(cohort)
-            if not cohort.jobs:
-                del self._cohorts[cohort.key]
-                self._count_under(cohort, set())
+            self._revise((self._miscounted or self.unrevised).popitem()[0])
             yield PER_COHORT
 
     def _revise(self, cohort: Cohort) -> None:
-        before = cohort.treatment, cohort.counted
+        self.unrevised.pop(cohort, None)
+        self._miscounted.pop(cohort, None)
+        if not cohort.jobs:
+            del self._cohorts[cohort.key]
+            self._remove(cohort, [*cohort.labels, *cohort.counted])
+            return
+        before = cohort.treatment
         self._classify(cohort)
-        if cohort.jobs and (cohort.treatment, cohort.counted) != before:
+        if cohort.treatment != before:
             self.treated_anew.append(cohort)
 
-    def _count_under(self, cohort: Cohort, counted: set[Counted]) -> None:
-        for each in cohort.counted - counted:
-            self._tallies[each].add(cohort.tally, -1)
-            self._members[each].remove(cohort)
+    def _remove(self, cohort: Cohort, labels: Iterable[Counted]) -> None:
+        for each in labels:
+            del self._members[each][cohort]
+            if tally := cohort.counted.pop(each, None):
+                tally.count(cohort.tally, sub)
             if not self._members[each]:
-                del self._members[each], self._tallies[each]
-        for each in counted - cohort.counted:
-            self._tallies[each].add(cohort.tally, +1)
-            self._members[each].add(cohort)
-        cohort.counted = counted
+                del self._members[each]
+                self._tallies.pop(each, None)
 
     def _classify(self, cohort: Cohort) -> None:
         register, spec = self._state.register, cohort.spec
         subjects = [self.subject(spec, partition) for partition in cohort.partitions]
-        owners = (owner for each in subjects if self.in_force for owner in self._owners(each))
-        self._count_under(cohort, {each for _, _, counted in owners for each in counted.values()})
-        qos, cohort.accounts = register.qos_of(spec), register.accounts_above(register.payer(spec))
+        owners = chain.from_iterable(map(self._owners, subjects))
+        counted = {each for _, _, by_scope in owners for each in by_scope.values()}
+        self._remove(cohort, cohort.counted.keys() - counted)
+        for each in counted - cohort.counted.keys():
+            self._members[each][cohort] = None
+            cohort.counted[each] = self._tallies[each]
+            cohort.counted[each].count(cohort.tally, add)
+        qos = register.qos_of(spec)
         cohort.treatment = (
             [(subject, self.bounds(subject)) for subject in subjects],
-            cohort.accounts,
+            counted,
             priority.qos_factor(register, qos),
             len(register.preemptors_of(qos.name)),
             spec.reservation in register.reservations,
@@ -185,20 +201,22 @@ class Quotas:
         key = spec.user.uid, spec.user.name, spec.account, spec.qos, spec.reservation, partitions
         if not (cohort := self._cohorts.get(key)):
             cohort = self._cohorts[key] = Cohort(key, spec, partitions)
+            for label in cohort.labels:
+                self._members[label][cohort] = None
             self._classify(cohort)
         return cohort
 
-    def _notice_all(self) -> None:
-        """For an answer that cannot be put off."""
-        for job in chain(self._state.changes.jobs.values(), self.unnoticed):
-            self.notice(job)
-        self.unnoticed = ()
+    def jobs_of(self, uids: Iterable[int]) -> Iterator[Job]:
+        return self._unfinished((_UID, str(uid)) for uid in uids)
 
-    def jobs_where(self, test: Callable[[JobSpec], bool]) -> Iterator[Job]:
-        """The unfinished jobs that pass a test of their user, account, QOS or reservation."""
-        self._notice_all()
-        cohorts = (each for each in self._cohorts.values() if each.jobs and test(each.spec))
-        return (job for cohort in cohorts for job in cohort.jobs.values())
+    def jobs_concerning(self, entities: Iterable[Entity]) -> Iterator[Job]:
+        """Those of the users or under the accounts, or that name the QOS or reservations."""
+        return self._unfinished(map(_label_of, entities))
+
+    def _unfinished(self, labels: Iterable[Counted]) -> Iterator[Job]:
+        for job in self._state.changes.jobs.values():
+            self.notice(job)
+        return chain.from_iterable(cohort.jobs.values() for cohort in self._under(labels))
 
     def last_due(self, counted: Counted) -> float:
         running = chain.from_iterable(self.running_under(counted))
@@ -252,7 +270,7 @@ class Quotas:
             )
         return self._bounds[subject]
 
-    def counted_for(self, job: Job) -> set[Counted]:
+    def counted_for(self, job: Job) -> Iterable[Counted]:
         return self._cohort_of(job).counted
 
     def notice(self, job: Job) -> None:
@@ -260,47 +278,42 @@ class Quotas:
         job = self._state.jobs.get(job.id, job)  # Its latest attempt.
         before, after, run = self._stakes.get(job.id), None, job.run
         if not job.finished:
-            cohort, submitted = self._cohort_of(job), len(job.tasks) if job.tasks else 1
-            after = _Stake(cohort, submitted, run.tres if run else None, run.due_at if run else 0)
+            after = _Stake(len(job.tasks) if job.tasks else 1, cohort=self._cohort_of(job))
+            if run:
+                after.running, after.tres, after.due_at = 1, run.tres, run.due_at
+                after.tres_by_due = tuple([after.due_at * amount for amount in run.tres])
         if before and before != after:
-            self._count(before, -1)
+            self._count(before, sub)
             del before.cohort.jobs[job.id], self._stakes[job.id]
             before.cohort.running.discard(job.id)
         if after:
             after.cohort.jobs[job.id] = job
             if before != after:
                 self._stakes[job.id] = after
-                self._count(after, +1)
+                self._count(after, add)
             if run:
                 after.cohort.running.add(job.id)
 
-    def _count(self, stake: _Stake, sign: int) -> None:
-        cohort = stake.cohort
-        cohort.tally.count(stake, sign)
-        for counted in cohort.counted:
-            self._tallies[counted].count(stake, sign)
-        self.version += self.in_force and stake.tres is not None
+    def _count(self, stake: _Stake, by: Callable[[Any, Any], Any]) -> None:
+        stake.cohort.tally.count(stake, by)
+        for tally in stake.cohort.counted.values():
+            tally.count(stake, by)
+        self.version += self.in_force and stake.running
+
+    @property
+    def can_count_submissions(self) -> bool:
+        """Not for some turns, if a limit on them is shared and many users' jobs have moved."""
+        return not self._shares_submissions or len(self._miscounted) <= _FEW_COHORTS
 
     def against_submitting(self, subject: Subject, count: int) -> Bound | None:
         counting = [b for b in self.bounds(subject) if b.limit.measure is Measure.SUBMITTED]
-        if counting and self.unrevised:
-            self._revise_for(subject, counting)
-
-        def passed() -> Bound | None:
-            over = (b for b in counting if self._tallies[b.counted].submitted + count > b.most)
-            return next(over, None)
-
-        if self.unnoticed and passed():  # Some of the jobs in its way may have been cancelled.
-            self._notice_all()
-        return passed()
-
-    def _revise_for(self, subject: Subject, bounds: list[Bound]) -> None:
-        """A user's own limits need not wait for other users' jobs to be counted afresh."""
-        _, user = subject.payer
-        if any(bound.limit.scope is not Scope.USER for bound in bounds):
-            deque(self.catch_up(), maxlen=0)
-        for cohort in [each for each in self.unrevised if each.spec.user.name == user]:
-            self._revise(cohort)
+        if counting and self._miscounted:
+            is_shared = any(_is_on_all_submissions(bound.limit) for bound in counting)
+            involved = self._miscounted if is_shared else self._under([(_USER, subject.payer[1])])
+            for cohort in [each for each in involved if each in self._miscounted]:
+                self._revise(cohort)
+        over = (b for b in counting if self._tallies[b.counted].submitted + count > b.most)
+        return next(over, None)
 
     def footprint(self, bound: Bound) -> Footprint | None:
         return self.footprints.get(bound.counted) if self.footprints and bound.is_on_nodes else None
@@ -362,19 +375,31 @@ class Quotas:
         return self._spent[counted][1][bound.resource] / 60
 
 
-def _concern_test(changed: Sequence[Entity] | None) -> Callable[[Cohort], bool]:
-    """Whether a change to these could alter a cohort's treatment. Any QOS could, by its rank."""
-    if changed is None or any(isinstance(each, Qos) for each in changed):
-        return lambda _cohort: True
-    keys = [each.key for each in changed if isinstance(each, Association)]
-    names = {each.name for each in changed if not isinstance(each, Association)}
-    names |= {user for _, user in keys if user}
-    accounts = {account for account, user in keys if not user}
-    return lambda cohort: (
-        cohort.spec.user.name in names
-        or cohort.spec.reservation in names
-        or not accounts.isdisjoint(cohort.accounts)
-    )
+def _is_on_all_submissions(limit: Limit) -> bool:
+    """Rather than on each user's."""
+    return limit.measure is Measure.SUBMITTED and limit.scope is not Scope.USER
+
+
+def _label_of(entity: Entity) -> Counted:
+    """That of the cohorts which it concerns."""
+    match entity:
+        case Association():
+            return (_USER, entity.user) if entity.user else entity.key
+        case Member():
+            return _USER, entity.name
+        case Qos():
+            return _ASKED_QOS, entity.name
+    return _RESERVATION, entity.name
+
+
+def _outline_of(state: State) -> set[tuple[Counted, str]]:
+    """What decides the tallies that a payer's jobs are in, by the label of those jobs."""
+    register, partitions = state.register, state.config.partitions
+    return {
+        *((each.key, each.parent) for each in register.associations.values() if not each.user),
+        *(((_ASKED_QOS, name), "") for name in register.qos),
+        *(((_PARTITION, each.name), each.qos) for each in partitions if each.qos in register.qos),
+    }
 
 
 def against_ever(bounds: Bounds, tres: Tres, minutes: int) -> Bound | None:

@@ -196,8 +196,8 @@ def _deletions(books: Books, action: Administer) -> tuple[tuple[Entity, ...], tu
     if action.kind == "qos":
         if DEFAULT_QOS in names:
             raise ValueError(f"{DEFAULT_QOS} cannot be deleted")
-        _refuse_if_used(books.quotas.jobs_where(lambda spec: spec.qos in names))
         removed = tuple(qos for qos in register.qos.values() if qos.name in names)
+        _refuse_if_used(books.quotas.jobs_concerning(removed))
         return tuple(_without_qos(register, names)), removed
     gone = _associations_of(register, action)
     if action.kind == "account":
@@ -206,7 +206,8 @@ def _deletions(books: Books, action: Administer) -> tuple[tuple[Entity, ...], tu
     keys = {each.key for each in gone}
     if (ROOT, ROOT) in keys:
         raise ValueError("root cannot be deleted")
-    _refuse_if_used(books.quotas.jobs_where(lambda spec: register.payer(spec) in keys))
+    theirs = books.quotas.jobs_concerning(each for each in gone if each.user)
+    _refuse_if_used(job for job in theirs if register.payer(job.spec) in keys)
     left = {user: account for account, user in register.associations if (account, user) not in keys}
     homeless = [m for m in register.members.values() if (m.default_account, m.name) in keys]
     moved = (replace(m, default_account=left[m.name]) for m in homeless if m.name in left)

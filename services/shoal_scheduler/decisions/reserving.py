@@ -102,7 +102,7 @@ def administer(books: Books, action: Administer) -> Answer:
         fact = "is already a" if name in known else "is no"
         raise Refused(Error.RESERVATION, f"there {fact} reservation {name}")
     if action.verb == "delete":
-        members = books.quotas.jobs_where(lambda spec: spec.reservation == name)
+        members = books.quotas.jobs_concerning([known[name]])
         if user := next((job for job in members if not job.ending), None):
             raise Refused(Error.BUSY, f"job {user.label} is in it; cancel or move that first")
         books.emit(e.PolicyChanged(removed=(known[name],)))

@@ -93,10 +93,7 @@ def ids_in_view(books: Books, caller: Caller, selection: Selection) -> Iterable[
         return selection.among
     if is_operator(caller, books.state) and not selection.uids:
         return books.state.jobs
-    uids = selection.uids or (caller.uid,)
-    return sorted(
-        map(attrgetter("id"), books.quotas.jobs_where(lambda spec: spec.user.uid in uids))
-    )
+    return sorted(map(attrgetter("id"), books.quotas.jobs_of(selection.uids or (caller.uid,))))
 
 
 def ids_named(state: State, ref: JobRef) -> Iterable[int]:

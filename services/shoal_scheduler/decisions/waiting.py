@@ -110,7 +110,6 @@ class Waiting:
             before = queue.work
             if books.changed_in_bulk:
                 _, job = books.changed_in_bulk.popitem()
-                books.quotas.notice(job)
                 self._review(job)
                 if job.finished:
                     self._dependencies.moved(job)
@@ -160,9 +159,10 @@ class Waiting:
             if changes.config:
                 self._follow_policy()
             changed, finished = changes.jobs.values(), changes.finished
+            for job in changed:
+                books.quotas.notice(job)
             if len(changed) > _FEW_JOBS and len(changed) > self._reviewed_at_once:
                 books.changed_in_bulk |= changes.jobs
-                books.quotas.unnoticed = books.changed_in_bulk.values()
                 # Mail is not put off, since a takeover would lose it.
                 finished = [job for job in finished if job.run or job.spec.mail_types]
             else:
@@ -188,7 +188,6 @@ class Waiting:
         books, queue = self._books, self.planner.queue
         enough = inf if books.changed_in_bulk else queue.work + self._pace.work
         for job in jobs:
-            books.quotas.notice(job)
             if queue.work < enough:
                 self._review(job)
             else:
