@@ -8,7 +8,7 @@ from shoal_placement import NodeSet
 from shoal_scheduler.decisions import reserving
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.quotas import Bounds, against_ever
-from shoal_scheduler.decisions.shapes import Shape, place, requests_for
+from shoal_scheduler.decisions.shapes import Shape, fits_when_idle
 from shoal_state import State, metering
 from shoal_syntax.durations import UNLIMITED
 
@@ -56,7 +56,7 @@ def check_quotas(books: Books, spec: JobSpec, terms: Terms, jobs: int) -> None:
 
     def fits_on(nodes: NodeSet) -> bool:
         shape = Shape(terms.partition, spec.resources, terms.size)
-        return bool(place(inventory.idle, requests_for(inventory, shape), nodes))
+        return fits_when_idle(inventory, shape, nodes)
 
     if spec.reservation and not fits_on(reserving.access(books, spec.reservation)[0]):
         hint = f"it does not fit on the nodes that {spec.reservation} has in {terms.partition}"

@@ -18,7 +18,7 @@ from shoal_scheduler.decisions.entitlements import small_enough
 from shoal_scheduler.decisions.pacing import PER_LANE, PER_LAYOUT
 from shoal_scheduler.decisions.quotas import Bound, Bounds, against_ever
 from shoal_scheduler.decisions.reserving import access
-from shoal_scheduler.decisions.shapes import Shape, grants, place, requests_for
+from shoal_scheduler.decisions.shapes import Shape, fits_when_idle, grants, place, requests_for
 from shoal_state import metering
 
 FADING_S = 60  # How often a limit on minutes is looked at, as usage fades.
@@ -113,7 +113,6 @@ class Lane:
         self.sizes = list(given)[1:] if len(set(given.values())) > 1 else []
         for tres in {each for each in given.values() if not against_ever(bounds, each, minutes)}:
             self.expect(books, tres)
-        self._has_nodes_in: tuple[NodeSet, bool] | None = None
         self._laid_out = books.layout_version
         return PER_LAYOUT * (1 + 2 * len(given)) + shape.size.nodes * len(given)
 
@@ -157,14 +156,12 @@ class Lane:
 
     def _obstacle(self, books: Books) -> str:
         shape, reservation, bounds, minutes = self.kind
-        requests, usable = [wish.request for wish in self.wishes], self.nodes & books.available
-        if not self._has_nodes_in or self._has_nodes_in[0] != books.available:
-            fits = bool(place(books.inventory.idle, requests, usable))
-            self._has_nodes_in = books.available, fits
-        if not self._has_nodes_in[1]:
+        usable = self.nodes & books.available
+        if not fits_when_idle(books.inventory, shape, usable):
             return Reason.NODES_UNAVAILABLE
         nodes = 0
         if self.footprints:
+            requests = [wish.request for wish in self.wishes]
             allowed = self.affordable(nodes_in(place(books.load, requests, usable)))
             nodes = nodes_in(place(books.load, requests, usable & allowed))
         if bound := books.quotas.against_starting(bounds, self.tres, minutes, books.now, nodes):

@@ -74,6 +74,11 @@ def requests_for(inventory: Inventory, shape: Shape) -> list[Request]:
 
 
 @lru_cache(maxsize=4096)
+def fits_when_idle(inventory: Inventory, shape: Shape, nodes: NodeSet) -> bool:
+    return bool(place(inventory.idle, requests_for(inventory, shape), nodes))
+
+
+@lru_cache(maxsize=4096)
 def grants(inventory: Inventory, shape: Shape, nodes: NodeSet) -> dict[NodeSet, Tres]:
     """What a job would be given on these nodes, and on each size of them alone, if they were idle.
 

@@ -22,7 +22,7 @@ from shoal_scheduler.decisions.books import Books
 from shoal_state.model import Undertaking
 
 # Costs, in about microseconds.
-_PER_REFERENCE, _PER_JOB, _PER_UPDATE, _PER_ORDER = 1, 3, 100, 25
+_PER_REFERENCE, _PER_JOB, _PER_UPDATE, _PER_ORDER = 1, 6, 100, 25
 _MOST_BYTES = 7 << 20  # It must fit in one message of the log.
 _MOST_TAKEOVERS = 3  # With no progress. It may be the request that stops the schedulers.
 
@@ -100,6 +100,8 @@ class Undertakings:
                 yield None
         ids = sorted(naming or selecting.ids_in_view(self._books, request.caller, action.jobs))
         del ids[bisect_left(ids, below) :]
+        if len(ids) > self._work:
+            yield None
         each = _PER_UPDATE if isinstance(action, r.UpdateJobs) else _PER_JOB
         while True:
             count = spent = 0
