@@ -101,12 +101,13 @@ def _nodes_lost(state: State, event: e.NodesLost, at: float) -> None:
 @rule
 def _node_status_set(state: State, event: e.NodeStatusSet, at: float) -> None:
     names, groups = hostlist.expand(event.nodes), state.config.groups_by_node
+    is_up, now, reason_at = event.status is NodeStatus.UP, int(at), at if event.reason else 0
     for name, node in zip(names, touch_nodes(state, names), strict=True):
-        if event.status is NodeStatus.UP and node.down_since:
-            state.outages.append((groups[name].cpus, node.down_since, int(at)))
-        node.down_since = 0 if event.status is NodeStatus.UP else node.down_since or int(at)
-        node.status, node.reason, node.reason_by = event.status, event.reason, event.user
-        node.reason_at = at if event.reason else 0
+        if is_up and node.down_since:
+            state.outages.append((groups[name].cpus, node.down_since, now))
+        node.down_since = 0 if is_up else node.down_since or now
+        node.status, node.reason = event.status, event.reason
+        node.reason_by, node.reason_at = event.user, reason_at
 
 
 @rule
