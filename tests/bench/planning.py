@@ -191,7 +191,10 @@ def policy(site):
     administer("add a user", "add", "user", "u1", accounts=("lab",))
     administer("limit everyone's CPUs", "modify", "account", "root", grptres="cpu=9000000")
     administer("limit each user's jobs", "modify", "qos", "normal", maxjobspu="5000")
-    administer("lift that", "modify", "qos", "normal", maxjobspu="-1")
+    site.time("a full plan under those", r.Estimate(site.now))
+    administer("a limit holds every job", "modify", "account", "root", grpjobs="1")
+    report("5 submissions", [turn for _ in range(5) for turn in site.settle(site.submit)])
+    administer("lift that", "modify", "account", "root", grpjobs="-1")
     for name, change in {
         "MaxSubmit": r.Administer("modify", "qos", ("normal",), (), {"maxsubmit": "1000000"}),
         "GrpSubmit": r.Administer("modify", "qos", ("normal",), (), {"grpsubmit": "1000000"}),

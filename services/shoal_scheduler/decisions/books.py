@@ -69,7 +69,7 @@ class Books:
 
     def follow_policy(self) -> Iterator[int]:
         """Finds the jobs that a change treats anew. Each step yields its cost."""
-        yield from self.holdings.drop_old_plans()
+        yield from self.holdings.free_discarded()
         yield from self.quotas.catch_up()
         jobs = self.state.jobs
         while self.quotas.treated_anew:

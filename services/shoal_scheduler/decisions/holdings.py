@@ -44,7 +44,7 @@ class Holdings:
     def __init__(self, state: State, inventory: Inventory, quotas: Quotas) -> None:
         self._quotas, self._held = quotas, dict[int, Holding]()
         self._leaving: set[int] = set()
-        self._old_plans: list[Plan] = []
+        self._discarded: list[object] = []
         self._start_afresh(inventory)
         for job in state.jobs.values():
             if job.run and job.run.occupied:
@@ -72,13 +72,13 @@ class Holdings:
     def revise(self, inventory: Inventory) -> None:
         old = self._inventory
         if inventory.pool is not old.pool or inventory.config.licenses != old.config.licenses:
-            self._old_plans += self.branches
+            self._discarded += *self.branches, self.scratch, self._limits
             self._start_afresh(inventory)
 
-    def drop_old_plans(self) -> Iterator[int]:
-        """Freeing one takes a while. Each step yields its cost."""
-        while self._old_plans:
-            self._old_plans.pop()
+    def free_discarded(self) -> Iterator[int]:
+        """Freeing a plan takes a while. Each step yields its cost."""
+        while self._discarded:
+            self._discarded.pop()
             yield self._inventory.pool.size // NODES_FREED_PER_UNIT
 
     def recount(self, cohort: Cohort) -> None:

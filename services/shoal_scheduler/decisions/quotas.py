@@ -64,6 +64,13 @@ class Bound(NamedTuple):
 Bounds = tuple[Bound, ...]
 
 
+class _Binding(NamedTuple):
+    """Apart, so that a limit on submissions neither divides the queue's lanes nor disturbs them."""
+
+    submitting: Bounds
+    starting: Bounds
+
+
 class _Tally(Struct, gc=False):
     submitted: int = 0
     running: int = 0
@@ -137,7 +144,7 @@ class Quotas:
         limits = {name for each in owners for name in each.limits}
         self.in_force = bool(limits)
         self._shares_submissions = any(_is_on_all_submissions(LIMITS[name]) for name in limits)
-        self._bounds: dict[Subject, Bounds] = {}
+        self._bounds: dict[Subject, _Binding] = {}
         self._spent: dict[Counted, tuple[float, list[float]]] = {}
         outline, self._outline = self._outline, _outline_of(self._state)
         named = dict.fromkeys(map(_label_of, changed or ()))
@@ -246,9 +253,11 @@ class Quotas:
             yield owner, each.limits, {Scope.USER: subject.payer, Scope.GROUP: each.key}
 
     def bounds(self, subject: Subject) -> Bounds:
+        """Those on starting a job."""
+        return self._binding(subject).starting if self.in_force else ()
+
+    def _binding(self, subject: Subject) -> _Binding:
         """Every group's limit holds. Of any other limit, only the first that is set does."""
-        if not self.in_force:
-            return ()
         if subject not in self._bounds:
             found: dict[tuple[str, str, str], Bound] = {}
             for owner, limits, counted in self._owners(subject):
@@ -265,8 +274,10 @@ class Quotas:
                             (name, resource, owner * (limit.scope is Scope.GROUP)), bound
                         )
             # A spent budget is told of first, since no job's end will lift it.
-            self._bounds[subject] = tuple(
-                sorted(found.values(), key=lambda bound: not bound.is_on_minutes)
+            bounds = sorted(found.values(), key=lambda bound: not bound.is_on_minutes)
+            self._bounds[subject] = _Binding(
+                tuple(each for each in bounds if each.limit.measure is Measure.SUBMITTED),
+                tuple(each for each in bounds if each.limit.measure is not Measure.SUBMITTED),
             )
         return self._bounds[subject]
 
@@ -306,7 +317,7 @@ class Quotas:
         return not self._shares_submissions or len(self._miscounted) <= _FEW_COHORTS
 
     def against_submitting(self, subject: Subject, count: int) -> Bound | None:
-        counting = [b for b in self.bounds(subject) if b.limit.measure is Measure.SUBMITTED]
+        counting = self._binding(subject).submitting
         if counting and self._miscounted:
             is_shared = any(_is_on_all_submissions(bound.limit) for bound in counting)
             involved = self._miscounted if is_shared else self._under([(_USER, subject.payer[1])])
