@@ -19,6 +19,7 @@ from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal, Refused
 from shoal_scheduler.decisions import selecting
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.pacing import JOBS_LISTED_PER_UNIT
 from shoal_state.model import Undertaking
 
 # Costs, in about microseconds.
@@ -100,7 +101,7 @@ class Undertakings:
                 yield None
         ids = sorted(naming or selecting.ids_in_view(self._books, request.caller, action.jobs))
         del ids[bisect_left(ids, below) :]
-        if len(ids) > self._work:
+        if len(ids) // JOBS_LISTED_PER_UNIT > self._work // 4:
             yield None
         each = _PER_UPDATE if isinstance(action, r.UpdateJobs) else _PER_JOB
         while True:
