@@ -6,6 +6,7 @@
 #include "internal.h"
 
 enum { LEAST_SAMPLE = 8, WORDS_IN_CACHE_LINE = 8 };
+static const uint32_t GOLDEN_RATIO = 0x9E3779B9; /* Its multiples are evenly spread. */
 
 static node_use use_in(const uint64_t *row) {
     return (node_use){row[ROW_OWN_CPUS], row[ROW_SHARED_CPUS], row[ROW_MEMORY]};
@@ -247,6 +248,25 @@ static uint32_t gather(const search *s, place_node_set available, uint32_t *curs
     return count;
 }
 
+/* Where a wish's samples begin. If all began at one node, jobs of many shapes would pile up there. */
+static uint32_t scattered(const search *s, place_node_set available) {
+    uint64_t count = 0, fraction = (uint32_t)s->plan->booked * GOLDEN_RATIO;
+    const uint64_t *suitable = s->wish->suitable;
+    for (uint32_t word = 0; word < s->plan->pool->words; word++)
+        count += (uint64_t)__builtin_popcountll(suitable[word] & available[word]);
+    uint64_t rank = count * fraction >> 32;
+    for (uint32_t word = 0; word < s->plan->pool->words; word++) {
+        uint64_t bits = suitable[word] & available[word];
+        uint64_t here = (uint64_t)__builtin_popcountll(bits);
+        if (rank < here) {
+            while (rank--) bits &= bits - 1;
+            return word * 64 + (uint32_t)__builtin_ctzll(bits);
+        }
+        rank -= here;
+    }
+    return 0;
+}
+
 /* Adds a booking's use of nodes and stocks, or takes it away. */
 static bool count_booking(place_plan *plan, const booking *made, uint64_t sign) {
     bool done = journal_apply(plan, plan, made, sign);
@@ -297,6 +317,7 @@ int64_t place_plan_later(place_plan *plan, place_wish *wish, place_node_set avai
     if (plan->work > plan->exact_work) {
         sample = MAX(LEAST_SAMPLE, wish->least_nodes + wish->least_nodes / 2);
         cursor = &wish->cursor;
+        if (!*cursor) *cursor = scattered(&s, available);
     }
     bool earliest = true;
     if (then && then == from) count = find_as_before(&s, available, former, former_size, then);

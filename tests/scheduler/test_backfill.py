@@ -390,6 +390,15 @@ def test_a_sampled_plan_puts_a_job_off_only_for_one_in_front(seed):
         before = plan
 
 
+def test_a_sampled_plan_spreads_jobs_of_many_shapes_over_the_nodes():
+    conf = IN_ORDER.replace("n[1-4]", "n[1-200]").replace("RealMemory=16", "RealMemory=1000")
+    site = Simulation(conf, Pace(exact_work=0))
+    site.sbatch("-N200 -c4")
+    requests = [site.request(site.submission(f"-c4 --mem={mb}")) for mb in range(1, 101)]
+    site.turn(lambda: [site.scheduler.decide(request) for request in requests])
+    assert set(site.estimates().values()) == {EPOCH + 3600}
+
+
 @pytest.mark.parametrize("turns", range(12))
 def test_a_job_that_arrives_at_any_point_of_a_plan_is_not_left_out(turns):
     site = Simulation(IN_ORDER, Pace(work=20))
