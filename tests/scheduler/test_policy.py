@@ -380,6 +380,17 @@ def test_a_search_for_victims_spares_them_if_room_comes_free_while_it_pauses(tur
     assert (site.status(urgent), list(map(site.status, others))) == ("RUNNING", before)
 
 
+def test_a_job_preempts_from_behind_hundreds_that_a_limit_holds_up():
+    site = tiers("CANCEL")
+    site.administer("add qos barred maxjobs=0")
+    low = site.sbatch("-N2 -c4")
+    requests = [site.request(site.submission("-p urgent -t 10 -q barred")) for _ in range(700)]
+    site.turn(lambda: [site.scheduler.decide(request) for request in requests])
+    urgent = site.sbatch("-p urgent -t 10")
+    site.finish(low)
+    assert (site.status(low), site.status(urgent)) == ("PREEMPTED", "RUNNING")
+
+
 def test_a_suspended_job_keeps_its_memory_and_resumes_before_anything_else_starts():
     site = tiers("SUSPEND,GANG")
     victim, waiting = site.sbatch("-n8 --mem 3000"), site.sbatch("")

@@ -44,7 +44,7 @@ class Lane:
     def __init__(self, kind: Kind, on_verdict: Callable[["Lane"], None]) -> None:
         self.kind, self.on_verdict = kind, on_verdict
         self.jobs: set[int] = set()
-        self.listed_at = 0  # Its place among the queue's lanes, while it has jobs.
+        self.listed_at = 0  # Its place in the queue's roster, while it has jobs.
         self._lengths: dict[int, int] = {}  # How many jobs take at least so many seconds.
         self._shortest = 0  # Until it is next asked for.
         self.obstacle = ""  # A reason that holds up the whole lane, apart from busy nodes.

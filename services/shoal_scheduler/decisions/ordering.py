@@ -119,6 +119,13 @@ class Lineup:
         while self.unplaced:
             self.place_one()
 
+    def take_apart(self) -> Iterator[int]:
+        """Freeing a large one at once would hold up a turn. Each step yields its cost."""
+        self._heads.clear()
+        while self._head_of:
+            self._head_of.popitem()
+            yield 1
+
     def read(self, partitions: Iterable[str], charge: Callable[[int], None]) -> Iterator[Ranked]:
         """The queue may change meanwhile: entries that have left may come, and new ones may."""
         self.place_all()

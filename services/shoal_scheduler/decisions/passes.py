@@ -26,10 +26,13 @@ from shoal_scheduler.decisions.ordering import Entry, Ranked
 from shoal_scheduler.decisions.pacing import PER_ENTRY, PER_SHARE, PER_START, Pace
 from shoal_scheduler.decisions.queueing import Queue
 from shoal_scheduler.decisions.rebookings import Rebookings
+from shoal_scheduler.decisions.rosters import Round
+from shoal_scheduler.decisions.tables import Table
 from shoal_state import Job
 
 _BOOKED_AT_ONCE = 16
 _WHILE_STARTING = 2  # So many more turns' work, to share out the turn's append.
+_LANES_SCANNED = 5000  # With more, it would take too long to rule a partition out.
 _JOBS_WITH_NODES = 1000  # Those further back get a time alone.
 
 
@@ -69,7 +72,7 @@ class Pass:
         self.estimates = Estimates() if to_the_end else None
         # It has opened a gap: by a move, or by a start in one partition of a job booked in another.
         self.calls_for_another = False
-        self._unseen, self._seen = list(queue.lanes), set[Lane]()
+        self._unseen, self._seen = Round(queue.roster), Table[Lane, bool]()
         self._hopeful: dict[Lane, int] = {}  # Lanes that may have room, and their jobs to come.
         self._too_long: dict[Lane, int] = {}
         self._partitions: list[str] = []
@@ -98,8 +101,8 @@ class Pass:
             return False
         heappush(self._latecomers, ranked)
         self._taken_aside.add(entry)
-        self._unseen.append(entry.lane)
-        self._seen.discard(entry.lane)
+        self._unseen.add(entry.lane)
+        self._seen.part_for(hash(entry.lane)).pop(entry.lane, None)
         return True
 
     def note_departure(self, entry: Entry, *, is_own: bool) -> None:
@@ -141,15 +144,17 @@ class Pass:
         bookings, until = self.bookings, self._pause_at - self._work / 2
         is_choosing = not self._partitions and len(self._queue.partitions) > 1
         wants_all = self.has_passed_over or is_choosing
-        while self._unseen and bookings.cost < until and (wants_all or not self._hopeful):
+        while bookings.cost < until and (wants_all or not self._hopeful) and self._unseen:
             bookings.cost += PER_ENTRY
             lane = self._unseen.pop()
-            if lane not in self._seen and self._look_at(lane) and not bookings.has_room(lane):
+            if self._look_at(lane) and not bookings.has_room(lane):
                 del self._hopeful[lane]
 
     def _look_at(self, lane: Lane) -> bool:
-        """Whether it is hopeful, as far as can be told without a search."""
-        self._seen.add(lane)
+        """Whether it is new to the pass, and hopeful as far as can be told without a search."""
+        if lane in (seen := self._seen.part_for(hash(lane))):
+            return False
+        seen[lane] = True
         if not lane.jobs:
             return False
         self.bookings.cost += lane.judge(self._books)
@@ -166,13 +171,12 @@ class Pass:
         for ranked in self._in_order():
             self._reached, entry = ranked, ranked[-1]
             bookings.cost += PER_ENTRY
-            if entry.lane not in self._seen:
-                self._look_at(entry.lane)
+            self._look_at(entry.lane)
             if entry.lane in hopeful and entry.is_queued:
                 yield from self._try(ranked)
             else:
                 self._leave(entry)
-            if not (hopeful or unseen or self.to_the_end):
+            if not (self.to_the_end or hopeful or unseen):
                 return
             if self.books_eagerly and len(self._unbooked) >= _BOOKED_AT_ONCE:
                 yield from self._book()
@@ -194,11 +198,13 @@ class Pass:
 
     def _rivals(self) -> list[str]:
         """The partitions whose jobs could matter to a hopeful one, by nodes, licences or limits."""
-        waiting, lanes = self._queue.partitions, chain(self._hopeful, self._unseen)
-        if len(waiting) == 1 or any(lane.stocks or lane.unplanned for lane in self._queue.lanes):
+        waiting, lanes = self._queue.partitions, self._queue.roster.lanes
+        if len(waiting) == 1 or len(lanes) > _LANES_SCANNED:
+            return waiting
+        if any(lane.stocks or lane.unplanned for lane in lanes):
             return waiting
         nodes_in, reach = self._books.inventory.nodes_in, 0
-        found = {lane.kind.shape.partition for lane in lanes}
+        found = {lane.kind.shape.partition for lane in chain(self._hopeful, self._unseen)}
         while (wider := reduce(or_, map(nodes_in.__getitem__, found))) != reach:
             reach = wider
             found |= {name for name in waiting if nodes_in[name] & reach}

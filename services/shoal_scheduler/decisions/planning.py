@@ -10,8 +10,7 @@ that what has come free meanwhile is offered to the jobs near the front.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from heapq import merge
-from itertools import count, islice, takewhile
+from itertools import count, takewhile
 from math import inf
 from typing import NamedTuple
 
@@ -24,8 +23,6 @@ from shoal_scheduler.decisions.pacing import MOST_PASSES, Pace
 from shoal_scheduler.decisions.passes import Pass, Start, Steps
 from shoal_scheduler.decisions.queueing import Queue
 
-_FRONT = 32  # So many jobs of a partition are looked at for who is first in line.
-_SKIPPED_FOR_FRONT = 1000
 _SECOND_PASS_TURNS = 50  # The second older pass makes way once it has done so many turns' work.
 _TRIAL = Pace(work=3000)  # More would hold up other requests.
 
@@ -200,19 +197,6 @@ class Planner:
         if is_confirmed := is_harmless(self._books, current, older, entry, start):
             current.bookings.note_start(entry.lane, start.minutes)
         return is_confirmed
-
-    def front(self) -> Iterator[Ranked]:
-        """The first few of each partition's jobs that wait for nothing but nodes, in order."""
-
-        def is_free(ranked: Ranked) -> bool:
-            (lane := ranked[-1].lane).judge(self._books)
-            return not lane.obstacle
-
-        def first_of(partition: str) -> Iterator[Ranked]:
-            ranked = islice(self.queue.in_order([partition]), _SKIPPED_FOR_FRONT)
-            return islice(filter(is_free, ranked), _FRONT)
-
-        return merge(*map(first_of, self.queue.partitions))
 
     def ahead_of(self, entry: Entry) -> Iterator[Ranked]:
         """Leaves out the job's own places in its other partitions."""

@@ -7,8 +7,10 @@ from shoal_config.model import Preemption
 from shoal_messages import events as e
 from shoal_messages.jobs import JobState, SignalScope
 from shoal_placement import Load, NodeSet, nodes_in
+from shoal_scheduler.decisions import fronts
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.lanes import lacks_licences, passes_limit
+from shoal_scheduler.decisions.ordering import Ranked
 from shoal_scheduler.decisions.pacing import PER_START, Pace, spend
 from shoal_scheduler.decisions.passes import Start
 from shoal_scheduler.decisions.planning import Planner
@@ -24,6 +26,7 @@ class Preemptor:
     def __init__(self, books: Books, planner: Planner, pace: Pace) -> None:
         self._books, self._planner, self._work = books, planner, pace.work
         self._drawing: Iterator[int] | None = None
+        self._front: list[Ranked] = []
         self._shortlist: set[int] = set()
         self._drawn_for: object = None
         self._settled_for: object = None
@@ -40,6 +43,7 @@ class Preemptor:
 
     def abandon(self) -> None:
         self._drawing = self._drawn_for = None
+        self._front = []
 
     def work(self, start: Callable[[Start], None]) -> None:
         """One turn's share."""
@@ -55,8 +59,9 @@ class Preemptor:
             self._settle(start)
 
     def _draw(self) -> Iterator[int]:
+        self._front = yield from fronts.in_full(self._books, self._planner.queue)
         search, found = Search(self._books, self._books.holdings.all()), set[int]()
-        for step in search.rooms(list(self._planner.front())):
+        for step in search.rooms(self._front):
             if isinstance(step, Room):
                 victims = {victim.job.id for victim in step.victims}
                 found |= victims
@@ -69,7 +74,9 @@ class Preemptor:
     def _settle(self, start: Callable[[Start], None]) -> None:
         books, promised, work = self._books, 0, 0
         search = Search(books, books.holdings.of(self._shortlist))
-        for room in search.rooms(list(self._planner.front())):
+        for room in search.rooms(
+            fronts.brought_up_to_date(books, self._planner.queue, self._front)
+        ):
             if not isinstance(room, Room):
                 continue
             if work > self._work or books.is_catching_up:  # Another turn will follow.

@@ -15,6 +15,7 @@ from shoal_scheduler.decisions.lanes import Kind, Lane, kind_of
 from shoal_scheduler.decisions.ordering import Entry, Group, Key, Lineup, Order, Ranked, tie_break
 from shoal_scheduler.decisions.pacing import PER_HEAD, PER_TREE_STEP, spend
 from shoal_scheduler.decisions.ranking import standing
+from shoal_scheduler.decisions.rosters import Roster
 from shoal_scheduler.decisions.tables import Table
 from shoal_scheduler.decisions.verdicts import Verdicts
 from shoal_state import Job, State, priority
@@ -33,7 +34,7 @@ class Queue:
         self._books = books
         self._lanes = Table[Kind, Lane]()
         self._to_sweep: deque[Lane] = deque()  # Every lane. An OrderedDict is slow to grow.
-        self.lanes: list[Lane] = []  # Those that hold a job. A set would be slow to grow.
+        self.roster = Roster()
         self._groups: dict[Group, SortedKeyList[Entry, Key]] = {}
         self._groups_in: Counter[str] = Counter()  # By partition.
         self._entries = Table[int, tuple[Entry, ...]]()
@@ -85,11 +86,12 @@ class Queue:
         while lineup.unplaced:
             lineup.place_one()
             yield PER_HEAD
-        self._lineups = [lineup]
+        former = self._lineups.pop(0)
         self.version += has_changed and bool(self._groups)
         if weights.fair_share or weights.age:
             pause_s = len(shares) / _PAYERS_PER_S + len(self._groups) / _GROUPS_PER_S
             self._ranked_until = min(self._ranked_until, now + pause_s)
+        yield from former.take_apart()
 
     def entry_for(self, job: Job, terms: Terms) -> Entry:
         """Raises Refused if the configuration has lost something that the job names."""
@@ -131,8 +133,7 @@ class Queue:
             members.add(entry)
             self._note_change(group)
             if not lane.jobs:
-                lane.listed_at = len(self.lanes)
-                self.lanes.append(lane)
+                self.roster.add(lane)
             lane.add(job.id, entry.least_seconds)
         return entries
 
@@ -147,8 +148,8 @@ class Queue:
                 self._groups_in[group.partition] -= 1
             self._note_change(group)
             lane.remove(job_id, entry.least_seconds)
-            if not lane.jobs and (last := self.lanes.pop()) is not lane:
-                self.lanes[lane.listed_at], last.listed_at = last, lane.listed_at
+            if not lane.jobs:
+                self.roster.remove(lane)
             entry.is_queued = False
         return entries
 
@@ -171,7 +172,8 @@ class Queue:
 
     def _forget_a_few_lanes(self) -> None:
         """Freeing all the empty ones at once would hold up a turn."""
-        for _ in range(_LANES_SWEPT if len(self._to_sweep) > len(self.lanes) + _SPARE_LANES else 0):
+        empty = len(self._to_sweep) - len(self.roster.lanes)
+        for _ in range(_LANES_SWEPT if empty > _SPARE_LANES else 0):
             if (lane := self._to_sweep.popleft()).jobs:
                 self._to_sweep.append(lane)
             else:

@@ -8,12 +8,13 @@ from operator import or_
 from shoal_messages import events as e
 from shoal_messages.jobs import Reason
 from shoal_messages.policy import Reservation
+from shoal_scheduler.decisions import fronts
 from shoal_scheduler.decisions.books import Books
-from shoal_scheduler.decisions.lanes import Lane
 from shoal_scheduler.decisions.ordering import Entry
 from shoal_scheduler.decisions.pacing import PER_REASON, Pace
 from shoal_scheduler.decisions.planning import Planner
 from shoal_scheduler.decisions.reserving import in_the_way
+from shoal_scheduler.decisions.rosters import Round
 from shoal_state import Job
 
 
@@ -25,7 +26,7 @@ class Reasons:
         self._newly_eligible: set[int] = set()
         self._doubtful: deque[int] = deque()  # Jobs whose reason may have changed.
         self._doubtful_lanes = planner.queue.verdicts.untold
-        self._outdated_lanes: list[Lane] = []  # Whatever their obstacles are.
+        self._outdated_lanes: Round | None = None  # Whatever their obstacles are.
         self._first_in_line: dict[int, str] = {}
         self._version = self._standing_version = -1
         self._maintenance: set[tuple[Reservation, bool]] = set()  # And whether it has begun.
@@ -79,7 +80,7 @@ class Reasons:
         self._standing_version, known = books.standing_version, books.state.register.reservations
         found = {(each, each.start <= books.now) for each in known.values() if each.is_maintenance}
         if found != self._maintenance:
-            self._maintenance, self._outdated_lanes = found, list(self._queue.lanes)
+            self._maintenance, self._outdated_lanes = found, Round(self._queue.roster)
 
     def _follow_plan(self) -> Iterator[int]:
         """Yields those that were first in line, and those that are."""
@@ -111,7 +112,7 @@ class Reasons:
         books, wanted = self._books, 0
         in_partitions = map(books.inventory.nodes_in.__getitem__, self._queue.partitions)
         everything = books.available & reduce(or_, in_partitions, 0)
-        for *_, entry in self._planner.front() if everything else ():
+        for *_, entry in fronts.at_a_glance(books, self._queue) if everything else ():
             if not entry.lane.nodes & wanted:
                 usable = entry.unreserved(books.now) & books.available
                 otherwise = Reason.RESOURCES if usable else Reason.NODES_UNAVAILABLE

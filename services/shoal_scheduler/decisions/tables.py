@@ -1,5 +1,6 @@
 """A dictionary in parts. One whole would hold up a turn each time that it grew."""
 
+from collections import defaultdict
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key")
@@ -10,7 +11,7 @@ _PARTS, _IN_A_RUN = 64, 256  # Runs of job ids keep the parts from all growing i
 
 class Table(Generic[Key, Value]):
     def __init__(self) -> None:
-        self._parts: list[dict[Key, Value]] = [{} for _ in range(_PARTS)]
+        self._parts: dict[int, dict[Key, Value]] = defaultdict(dict)
 
     def part_for(self, number: int) -> dict[Key, Value]:
         """`number` is a job's id, or a hash."""
