@@ -380,11 +380,11 @@ def test_a_search_for_victims_spares_them_if_room_comes_free_while_it_pauses(tur
     assert (site.status(urgent), list(map(site.status, others))) == ("RUNNING", before)
 
 
-def test_a_job_preempts_from_behind_hundreds_that_a_limit_holds_up():
+def test_a_job_preempts_from_behind_any_number_that_a_limit_holds_up():
     site = tiers("CANCEL")
     site.administer("add qos barred maxjobs=0")
     low = site.sbatch("-N2 -c4")
-    requests = [site.request(site.submission("-p urgent -t 10 -q barred")) for _ in range(700)]
+    requests = [site.request(site.submission("-p urgent -t 10 -q barred")) for _ in range(1100)]
     site.turn(lambda: [site.scheduler.decide(request) for request in requests])
     urgent = site.sbatch("-p urgent -t 10")
     site.finish(low)

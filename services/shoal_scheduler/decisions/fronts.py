@@ -2,15 +2,16 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from heapq import merge
-from itertools import islice
 
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.ordering import Entry, Ranked
 from shoal_scheduler.decisions.pacing import PER_ENTRY
 from shoal_scheduler.decisions.queueing import Queue
+from shoal_scheduler.decisions.ranking import may_preempt
 
-_FRONT, _AMONG = 32, 1000  # Jobs of one partition.
+_FRONT = 32  # Jobs of one partition.
 _GLANCE_WORK = 1000  # For passing over jobs that wait for something else.
+_MOST_MEEK = 1000  # Of those passed over, that could not preempt. Those that could rank first.
 
 
 def at_a_glance(books: Books, queue: Queue) -> Iterator[Ranked]:
@@ -18,30 +19,34 @@ def at_a_glance(books: Books, queue: Queue) -> Iterator[Ranked]:
     partitions = queue.partitions
 
     def first_of(partition: str) -> Iterator[Ranked]:
-        work = _GLANCE_WORK // len(partitions)
-        for step in _search(books, queue, partition):
-            if not isinstance(step, int):
-                yield step
-            elif (work := work - step) < 0:
+        left = _GLANCE_WORK // len(partitions)
+        for ranked, work in _search(books, queue, partition):
+            if not ranked[-1].lane.obstacle:
+                yield ranked
+            elif (left := left - work) < 0:
                 return
 
     return merge(*map(first_of, partitions))
 
 
-def in_full(books: Books, queue: Queue) -> Generator[int, None, list[Ranked]]:
-    """Yields its work."""
-    found = []
+def for_preempting(books: Books, queue: Queue) -> Generator[int, None, list[Ranked]]:
+    """It reads as far as a job that may preempt is likely to stand, and yields its work."""
+    state, found = books.state, []
     for partition in queue.partitions:
-        for step in _search(books, queue, partition):
-            if isinstance(step, int):
-                yield step
-            else:
-                found.append(step)
+        meek = 0
+        for ranked, work in _search(books, queue, partition):
+            if not (entry := ranked[-1]).lane.obstacle:
+                found.append(ranked)
+                continue
+            meek += not may_preempt(state, state.jobs[entry.job], partition)
+            if meek > _MOST_MEEK:
+                break
+            yield work + PER_ENTRY
     return sorted(found)
 
 
 def brought_up_to_date(books: Books, queue: Queue, earlier: Iterable[Ranked]) -> list[Ranked]:
-    """What is left of a front that was found in full, with what a glance adds."""
+    """What is left of an earlier front, with what a glance adds."""
     entries = {entry for *_, entry in earlier if _is_free(books, entry)}
     entries.update(entry for *_, entry in at_a_glance(books, queue))
     return sorted(map(queue.order.rank, entries))
@@ -53,18 +58,15 @@ def _is_free(books: Books, entry: Entry) -> bool:
     return entry.is_queued and not entry.lane.obstacle
 
 
-def _search(books: Books, queue: Queue, partition: str) -> Iterator[Ranked | int]:
-    """In place of each job that it passes over, it yields the work."""
+def _search(books: Books, queue: Queue, partition: str) -> Iterator[tuple[Ranked, int]]:
+    """Each job up to the end of the front, with its lane judged, and the work of reaching it."""
     costs: list[int] = []
     wanted = _FRONT
-    for ranked in islice(queue.in_order([partition], costs.append), _AMONG):
-        if not (entry := ranked[-1]).is_queued:
-            continue
-        costs.append(PER_ENTRY + entry.lane.judge(books))
-        if entry.lane.obstacle:
-            yield sum(costs)
-        else:
-            yield ranked
-            if not (wanted := wanted - 1):
+    for ranked in queue.in_order([partition], costs.append):
+        if (entry := ranked[-1]).is_queued:
+            work = PER_ENTRY + entry.lane.judge(books) + sum(costs)
+            costs.clear()
+            wanted -= not entry.lane.obstacle
+            yield ranked, work
+            if not wanted:
                 return
-        costs.clear()
