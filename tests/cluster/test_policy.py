@@ -85,6 +85,12 @@ def test_why_gives_the_named_tasks_start_and_advice_under_a_limit(start):
     cluster.go()
 
 
+def test_why_gives_the_time_that_a_job_may_begin(lab):
+    job = lab.submit("--begin=2099-01-02T03:04:05 --wrap true")
+    assert "It may start from 2099-01-02T03:04:05." in lab.run(f"swhy {job}")
+    lab.run(f"scancel {job}")
+
+
 def test_why_points_to_the_output_of_a_task_and_only_if_there_is_some(lab):
     array = lab.submit("-a 1-2 --wrap 'exit 3'")
     unopened = lab.submit("-o /dev/null/out --wrap true")

@@ -62,6 +62,7 @@ async def _waiting(cluster: Cluster, job: JobRow, label: str, style: Style) -> l
     return [
         *[f"It has been requeued; `sacct -D -j {label}` has its earlier runs."] * bool(job.attempt),
         *answer.lines,
+        *[f"It may start from {style.moment(job.eligible_at)}."] * (job.reason == "BeginTime"),
         *(
             f"{subject} should start by {style.moment(start)}, on {nodes}."
             for _, start, nodes in answer.estimates or ()
