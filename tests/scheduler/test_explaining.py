@@ -158,7 +158,9 @@ def test_a_task_that_its_arrays_throttle_has_no_place_for_has_no_estimate():
     site.sbatch("-c4 -t 10")
     array = site.sbatch("-a 1-9%2 -c4 -t 20")
     assert site.explanation(array, "2").estimates == [(array, EPOCH + 600, "n1")]
-    assert not site.explanation(array, "3").estimates
+    third = site.explanation(array, "3")
+    assert not third.estimates
+    assert third.lines == ("Its array runs its tasks in order, 2 at a time.",)
 
 
 def test_advice_on_an_array_is_for_the_task_that_it_would_start():

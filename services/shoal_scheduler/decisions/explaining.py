@@ -63,6 +63,9 @@ def explain(
     if not entries:
         return [*_exclusion(books, planner, job)], None
     if place == planned:
+        array = books.state.arrays[job.array_id]
+        if array.throttle and array.throttle - array.running <= planned:
+            return [f"Its array runs its tasks in order, {array.throttle} at a time."], None
         return [f"It waits behind its array's next {planned:,} tasks, where the plan ends."], None
     booking = next((each.bookings[place] for each in entries if len(each.bookings) > place), b"")
     lines = [*_in_queue(books, planner, job, booking, barred)]
