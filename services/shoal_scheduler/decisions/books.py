@@ -9,7 +9,7 @@ from shoal_messages.policy import Entity
 from shoal_placement import Load, NodeSet
 from shoal_scheduler.decisions.holdings import Holdings
 from shoal_scheduler.decisions.inventory import Inventory
-from shoal_scheduler.decisions.pacing import JOBS_LISTED_PER_UNIT, PER_NOTICE
+from shoal_scheduler.decisions.pacing import JOBS_LISTED_PER_UNIT, PER_NOTICE, Discards
 from shoal_scheduler.decisions.quotas import Quotas
 from shoal_state import Job, State, evolve
 from shoal_syntax import hostlist
@@ -29,8 +29,9 @@ class Books:
         self.standing_version = 0  # Changes with the nodes that are up, and as reservations begin.
         self.layout_version = 0  # Changes with the configuration and the reservations.
         self.inventory = Inventory(state.config)
-        self.quotas = Quotas(state)
-        self.holdings = Holdings(state, self.inventory, self.quotas)
+        self._discards = Discards()
+        self.quotas = Quotas(state, self._discards)
+        self.holdings = Holdings(state, self.inventory, self.quotas, self._discards)
         self._available: NodeSet = 0
         self._unchecked: list[Collection[str]] = []  # Nodes that may have come up or gone down.
         self.promised: NodeSet = 0  # To jobs that will preempt by suspension, which no plan shows.
@@ -69,7 +70,7 @@ class Books:
 
     def follow_policy(self) -> Iterator[int]:
         """Finds the jobs that a change treats anew. Each step yields its cost."""
-        yield from self.holdings.free_discarded()
+        yield from self._discards.free()
         yield from self.quotas.catch_up()
         jobs = self.state.jobs
         while self.quotas.treated_anew:

@@ -12,7 +12,7 @@ from shoal_messages.policy import TRES_NAMES, Tres
 from shoal_placement import Load, Plan, Slice, Stock
 from shoal_scheduler.decisions.footprints import Footprint
 from shoal_scheduler.decisions.inventory import Inventory
-from shoal_scheduler.decisions.pacing import MOST_PASSES, NODES_FREED_PER_UNIT
+from shoal_scheduler.decisions.pacing import MOST_PASSES, Discards
 from shoal_scheduler.decisions.quotas import ROUNDING, Bound, Cohort, Counted, Quotas
 from shoal_state import Job, Run, State
 
@@ -41,10 +41,12 @@ class Holdings:
     Neither the load nor the plan is whole until `catch_up` has emptied `uncounted`.
     """
 
-    def __init__(self, state: State, inventory: Inventory, quotas: Quotas) -> None:
+    def __init__(
+        self, state: State, inventory: Inventory, quotas: Quotas, discards: Discards
+    ) -> None:
         self._quotas, self._held = quotas, dict[int, Holding]()
         self._leaving: set[int] = set()
-        self._discarded: list[object] = []
+        self._discards = discards
         self._start_afresh(inventory)
         for job in state.jobs.values():
             if job.run and job.run.occupied:
@@ -72,14 +74,10 @@ class Holdings:
     def revise(self, inventory: Inventory) -> None:
         old = self._inventory
         if inventory.pool is not old.pool or inventory.config.licenses != old.config.licenses:
-            self._discarded += *self.branches, self.scratch, self._limits
+            for plan in (*self.branches, self.scratch):
+                self._discards.add(plan, old.pool.size)
+            self._discards.add(self._limits, len(self._limits))
             self._start_afresh(inventory)
-
-    def free_discarded(self) -> Iterator[int]:
-        """Freeing a plan takes a while. Each step yields its cost."""
-        while self._discarded:
-            self._discarded.pop()
-            yield self._inventory.pool.size // NODES_FREED_PER_UNIT
 
     def recount(self, cohort: Cohort) -> None:
         """After a change to the limits that it counts against."""

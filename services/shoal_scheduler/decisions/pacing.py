@@ -12,7 +12,7 @@ PER_START, PER_SHARE, PER_VICTIM, PER_REASON, PER_REWIND = 40, 10, 6, 5, 10
 PER_NOTICE, PER_REVIEW, PER_COHORT = 5, 20, 30  # In catching up.
 PER_TREE_STEP, PER_HEAD = 3, 8  # In ranking.
 NODES_PER_UNIT, NODES_JUDGED_PER_UNIT = 14, 40  # Over time, and at one moment.
-JOBS_LISTED_PER_UNIT, NODES_FREED_PER_UNIT = 20, 4
+JOBS_LISTED_PER_UNIT, FREED_PER_UNIT = 20, 4
 
 MOST_PASSES = 3  # Under way at once.
 
@@ -26,6 +26,21 @@ class Pace(NamedTuple):
 
 
 USUAL = Pace()
+
+
+class Discards:
+    """Large things that are no longer needed. Freeing them all at once would hold up a turn."""
+
+    def __init__(self) -> None:
+        self._things: list[tuple[object, int]] = []
+
+    def add(self, thing: object, size: int) -> None:
+        self._things.append((thing, size))
+
+    def free(self) -> Iterator[int]:
+        """Each step yields its cost."""
+        while self._things:
+            yield self._things.pop()[1] // FREED_PER_UNIT
 
 
 def spend(steps: Iterator[int], work: int) -> bool:

@@ -13,7 +13,7 @@ from shoal_messages.limits import LIMITS, Limit, Measure, Scope, format_amounts
 from shoal_messages.policy import TRES_NAMES, Association, Entity, Limits, Member, Payer, Qos, Tres
 from shoal_placement import NodeSet
 from shoal_scheduler.decisions.footprints import Footprint
-from shoal_scheduler.decisions.pacing import PER_COHORT
+from shoal_scheduler.decisions.pacing import PER_COHORT, Discards
 from shoal_state import Job, State, priority
 from shoal_state.metering import QOS
 
@@ -121,8 +121,9 @@ class _Stake(_Tally, kw_only=True):
 
 
 class Quotas:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, discards: Discards) -> None:
+        self._state, self._discards = state, discards
+        self._bounds: dict[Subject, _Binding] = {}
         self.version = 0  # Changes with what is running.
         self._cohorts: dict[tuple[object, ...], Cohort] = {}
         self._stakes: dict[int, _Stake] = {}
@@ -144,7 +145,8 @@ class Quotas:
         limits = {name for each in owners for name in each.limits}
         self.in_force = bool(limits)
         self._shares_submissions = any(_is_on_all_submissions(LIMITS[name]) for name in limits)
-        self._bounds: dict[Subject, _Binding] = {}
+        self._discards.add(self._bounds, len(self._bounds))
+        self._bounds = {}
         self._spent: dict[Counted, tuple[float, list[float]]] = {}
         outline, self._outline = self._outline, _outline_of(self._state)
         named = dict.fromkeys(map(_label_of, changed or ()))
