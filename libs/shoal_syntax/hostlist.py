@@ -9,6 +9,7 @@ from operator import itemgetter
 
 MAX_HOSTS = 262_144
 MAX_NAME_LENGTH = 255
+_MANY = 500
 
 _ITEM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[([^\]]*)\]")
@@ -27,20 +28,28 @@ def _expanded(hostlist: str) -> list[str]:
     hosts: list[str] = []
     for item in _ITEM.findall(hostlist):
         parts = _BRACKETS.split(item)
-        groups = [[_span(text) for text in group.split(",")] for group in parts[1::2]]
+        groups = tuple(tuple(map(_span, group.split(","))) for group in parts[1::2])
         count = prod(sum(len(numbers) for numbers, _ in group) for group in groups)
         if len(hosts) + count > MAX_HOSTS:
             raise ValueError(f"a host list may name at most {MAX_HOSTS:,} hosts")
         widths = (max(width for _, width in group) for group in groups)
         if sum(map(len, parts[::2])) + sum(widths) > MAX_NAME_LENGTH:
             raise ValueError(f"a host name may have at most {MAX_NAME_LENGTH} characters")
-        choices = [[part] for part in parts]
-        choices[1::2] = [
-            [str(number).zfill(width) for numbers, width in group for number in numbers]
-            for group in groups
-        ]
-        hosts += map("".join, product(*choices))
+        hosts += (_many_names if count >= _MANY else _names)(tuple(parts), groups)
     return hosts
+
+
+def _names(parts: tuple[str, ...], groups: tuple[tuple[tuple[range, int], ...], ...]) -> list[str]:
+    choices = [[part] for part in parts]
+    choices[1::2] = [
+        [str(number).zfill(width) for numbers, width in group for number in numbers]
+        for group in groups
+    ]
+    return list(map("".join, product(*choices)))
+
+
+# A large cluster's ranges come again in many lists, between which small ones must not evict them.
+_many_names = lru_cache(maxsize=8)(_names)
 
 
 def _span(text: str) -> tuple[range, int]:
