@@ -159,4 +159,7 @@ class Lineup:
         """The last comes first."""
         if (entries := self._groups.get(entry.group)) is None:
             return []
-        return list(islice(entries.irange_key(entry.key, inclusive=(False, True)), size))[::-1]
+        rest: Iterator[Entry] = iter(entries)
+        if next(rest) is not entry:  # It mostly is, and a search takes far longer.
+            rest = entries.irange_key(entry.key, inclusive=(False, True))
+        return list(islice(rest, size))[::-1]
