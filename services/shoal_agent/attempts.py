@@ -28,7 +28,7 @@ from shoal_agent.wire import (
     Steer,
     Told,
 )
-from shoal_bus.connection import RETRY_PAUSE_S, Bus
+from shoal_bus.connection import Bus
 from shoal_bus.payloads import Payloads
 from shoal_messages import variables as slurm
 from shoal_messages.jobs import Payload, User
@@ -37,6 +37,8 @@ from shoal_messages.requests import Fault, Progress
 from shoal_messages.steps import NO_STEP
 from shoal_messages.streams import subject
 from shoal_telemetry.logs import log
+
+_ASK_AGAIN_S = 0.5
 
 
 class Attempt(Struct):
@@ -185,7 +187,7 @@ class Attempts:
             if parent.progress.vacated or (attempt.control and attempt.control.abandoned):
                 self._close(attempt, fault=Fault.STOPPED)
                 return
-            await asyncio.sleep(RETRY_PAUSE_S)
+            await asyncio.sleep(_ASK_AGAIN_S)
         try:
             material = await self._material(job, payload, _devices(job))
             launch = launches.step(job, step, material, self.seen)

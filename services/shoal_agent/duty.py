@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -68,8 +68,8 @@ class Duty(ABC):
         self.reactor, self.link, self.control, self.clock = reactor, link, control, clock
         self.children, self.progress, self._record = children, record.progress, record
         self.cgroup: Cgroup | None = None
-        self._memory_mb = memory_mb
-        self._peak_kb = self._signals_delivered = 0
+        self._memory_mb, self._charged = memory_mb, Tally()
+        self._signals_delivered = 0
         self._lookout = tracker.Lookout(children.forker)
         self._sampling, self._weighing = Ration(), Ration()
         link.report(self.progress, now=False)
@@ -88,6 +88,10 @@ class Duty(ABC):
 
     @abstractmethod
     def sample(self, family: tracker.Family) -> None: ...
+
+    @abstractmethod
+    def under_limit(self, family: tracker.Family) -> Iterable[int]:
+        """They are added up as one, since different tasks may share memory."""
 
     @abstractmethod
     def usage_so_far(self, family: tracker.Family) -> Usage | None: ...
@@ -184,25 +188,23 @@ class Duty(ABC):
         with self._sampling:
             if family := self.children.remain and self._lookout.family_if_stirred():
                 self.sample(family)
-                self._judge_memory()
-        if not self._weighing.pause_s and any(tally.doubtful for tally in self.tallies):
+                if self._memory_mb:
+                    self._charged.sample(self.under_limit(family), self._memory_mb * 1024)
+                self.end_if_out_of_memory()
+        doubtful = [tally for tally in (self._charged, *self.tallies) if tally.doubtful]
+        if doubtful and not self._weighing.pause_s:
             with self._weighing:
-                for tally in self.tallies:
+                for tally in doubtful:
                     tally.weigh()
-            self._judge_memory()
+            self.end_if_out_of_memory()
         self.reactor.after(max(_SAMPLE_PAUSE_S, self._sampling.pause_s), self._check_memory)
 
-    def _judge_memory(self) -> None:
-        held_kb = sum(tally.held_kb for tally in self.tallies)
-        self._peak_kb = max(self._peak_kb, held_kb)
-        self.end_if_out_of_memory(held_kb)
-
-    def end_if_out_of_memory(self, held_kb: int = 0) -> None:
-        limit_kb = self._memory_mb * 1024
+    def end_if_out_of_memory(self) -> None:
+        limit_kb, held_kb = self._memory_mb * 1024, self._charged.held_kb
         if self.progress.ended_at:
             return
         if self.cgroup.out_of_memory() if self.cgroup else 0 < limit_kb < held_kb:
-            peak_mb = max(self._peak_kb, limit_kb) // 1024
+            peak_mb = max(held_kb, limit_kb) // 1024
             figures = (
                 f": the limit is {self._memory_mb} MB, and it reached {peak_mb} MB"
                 if limit_kb

@@ -10,7 +10,7 @@ import signal
 import socket
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 from itertools import filterfalse
 
@@ -81,7 +81,7 @@ class JobDuty(Duty):
         self._steps: dict[int, _Step] = {}  # By their forkers' process ids.
         self._spare: Children | None = None
         self._awaited, self._status = 0, 0
-        self._tally, self._of_steps = Tally(), Tally()
+        self._tally = Tally()
 
     def run(self) -> None:
         launch = self._launch
@@ -272,11 +272,13 @@ class JobDuty(Duty):
 
     @property
     def tallies(self) -> Collection[Tally]:
-        return self._tally, self._of_steps
+        return [self._tally]
 
     def sample(self, family: tracker.Family) -> None:
         self._tally.sample(tracker.below(family, self.children.forker, self._steps))
-        self._of_steps.sample(pid for step in self._steps for pid in tracker.below(family, step))
+
+    def under_limit(self, family: tracker.Family) -> Iterable[int]:
+        return set(tracker.below(family, self.children.forker)) - self._steps.keys()
 
     def usage_so_far(self, family: tracker.Family) -> Usage | None:
         alive = tracker.below(family, self.children.forker, self._steps)

@@ -57,7 +57,7 @@ class _Weighed(NamedTuple):
 
 
 class Tally(Struct):
-    """One task, with all that it starts."""
+    """One task with all that it starts, or all the processes that share a limit."""
 
     user_s: float = 0
     system_s: float = 0
@@ -77,7 +77,7 @@ class Tally(Struct):
         self.written_bytes += ended.blocks_written * _BLOCK_BYTES
         self.exited_kb = max(self.exited_kb, ended.peak_kb)
 
-    def sample(self, pids: Iterable[int]) -> None:
+    def sample(self, pids: Iterable[int], matters_above_kb: int = 0) -> None:
         resident = {pid: now for pid in pids if (now := self._look_at(pid))}
         whole_kb = list(map(sum, resident.values()))
         least_kb = sum(
@@ -85,7 +85,8 @@ class Tally(Struct):
         )
         self.held_kb = max([least_kb, *whole_kb])
         self.sampled_kb = max(self.sampled_kb, self.held_kb)
-        self.doubtful = resident if sum(whole_kb) > self.held_kb * _WORTH_WEIGHING else {}
+        enough_kb = max(self.held_kb * _WORTH_WEIGHING, matters_above_kb)
+        self.doubtful = resident if sum(whole_kb) > enough_kb else {}
 
     def weigh(self) -> None:
         if self.doubtful:

@@ -3,7 +3,7 @@
 import signal
 import socket
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -284,6 +284,9 @@ class StepDuty(Duty):
         trees = self._trees(family)
         for rank, tally in self._tallies.items():
             tally.sample(trees.get(rank, ()))
+
+    def under_limit(self, family: tracker.Family) -> Iterable[int]:
+        return tracker.below(family, self.children.forker, self.spared)
 
     def usage_so_far(self, family: tracker.Family) -> Usage | None:
         trees, node = self._trees(family), self.progress.node

@@ -7,6 +7,7 @@ import resource
 import shlex
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -362,6 +363,22 @@ def test_shared_pages_and_page_cache_are_not_charged(lab):
     lab.go()
     assert lab.finish(job) == "COMPLETED|0:0"
     assert 50 < peak_mb("sacct") < 80
+
+
+def test_memory_that_tasks_share_counts_once_against_the_limit(lab):
+    (lab.workdir / "rank.py").write_text(
+        "import glob, mmap, os, time\n"
+        "segment = open(os.environ['SEGMENT'], 'a+b')\n"
+        "segment.truncate(100 << 20)\n"
+        "sum((shared := mmap.mmap(segment.fileno(), 0))[::4096])\n"
+        "open(f'{os.getpid()}.mapped', 'w').close()\n"
+        "while len(glob.glob('*.mapped')) < 4: time.sleep(0.02)\n"
+        "time.sleep(0.2)\n"
+    )
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as segment:
+        step = "srun --mem=200M sh -c 'python3 rank.py; true'"
+        job = lab.submit(f'-N1 -n4 --mem=250M --wrap "{step}"', env={"SEGMENT": segment.name})
+        assert lab.finish(job) == "COMPLETED|0:0"
 
 
 def test_a_step_over_its_memory_is_told_the_limit_and_the_peak(lab):
