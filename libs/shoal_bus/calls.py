@@ -29,7 +29,7 @@ from shoal_messages.requests import (
 )
 
 _GRACE_S = 2  # For an answer given just before the deadline to be stored and to arrive.
-_FIRST_RESEND_S, _LATER_RESEND_S = 0.5, 1
+_FIRST_RESEND_S, _LATER_RESEND_S, _PUT_OFF_S = 0.5, 1, 0.01
 _PLANNING_S, _LONGEST_PAUSE_S, _HASTY_PAUSE_S = 5, 0.05, 0.002
 _decode_answer = msgspec.msgpack.Decoder(Answer).decode
 _decode_page = msgspec.msgpack.Decoder(Page).decode
@@ -63,6 +63,7 @@ async def ask(bus: Bus, request: Request) -> Answer:
                 answer = await _send(bus, request, min(wait_s, left_s))
                 if answer.pending and isinstance(request.action, OnJobs | Submit | SubmitMany):
                     give_up = time.time() + PATIENCE_S
+                    await asyncio.sleep(_PUT_OFF_S)
                     continue
                 if not answer.expired or time.time() > request.deadline:
                     return answer

@@ -380,12 +380,47 @@ def test_a_search_for_victims_spares_them_if_room_comes_free_while_it_pauses(tur
     assert (site.status(urgent), list(map(site.status, others))) == ("RUNNING", before)
 
 
+def submit_held_by_a_limit(site, options):
+    site.administer("add qos barred maxjobs=0")
+    requests = [site.request(site.submission(f"-q barred {each}")) for each in options]
+    site.turn(lambda: [site.scheduler.decide(request) for request in requests])
+
+
+def test_a_qos_preempts_from_behind_any_number_that_a_limit_holds_up():
+    site = Simulation(SMALL + "PreemptType=preempt/qos\nPreemptMode=CANCEL\n")
+    site.administer("add qos low", "add qos urgent preempt=low")
+    low = site.sbatch("-N2 -c4 -q low")
+    submit_held_by_a_limit(site, ["-t 10"] * 1100)
+    urgent = site.sbatch("-t 10 -q urgent")
+    site.finish(low)
+    assert (site.status(low), site.status(urgent)) == ("PREEMPTED", "RUNNING")
+
+
+def test_the_first_in_line_is_found_behind_held_jobs_in_many_partitions():
+    others = [f"p{number}" for number in range(20)]
+    lines = (f"NodeName={name}\nPartitionName={name} Nodes={name}\n" for name in others)
+    site = Simulation(SMALL + "".join(lines))
+    site.sbatch("-w n[1-2] -N2 -c4")
+    submit_held_by_a_limit(site, [f"-p {name}" for name in others] + [""] * 500)
+    assert site.status(site.sbatch("-c4")) == "Resources"
+
+
+def test_an_array_starts_in_its_second_partition_from_behind_many_shapes():
+    site = Simulation(
+        "DefMemPerCPU=1 PriorityType=priority/basic\nNodeName=n[1-2] CPUs=4 RealMemory=4000\n"
+        "PartitionName=a Nodes=n1 Default=YES PriorityTier=2\nPartitionName=b Nodes=n2\n"
+    )
+    blockers = [site.job(site.sbatch(f"-p {name} -c4 -t 60")) for name in "ab"]
+    array = site.sbatch("-p a,b -a 1-40 -t 60")
+    submit_held_by_a_limit(site, [f"-t 60 --mem={mb}" for mb in range(1, 101)] * 30)
+    site.finish_together(blockers)
+    assert [site.status(array, task) for task in range(1, 9)] == ["RUNNING"] * 8
+
+
 def test_a_job_preempts_from_behind_any_number_that_a_limit_holds_up():
     site = tiers("CANCEL")
-    site.administer("add qos barred maxjobs=0")
     low = site.sbatch("-N2 -c4")
-    requests = [site.request(site.submission("-p urgent -t 10 -q barred")) for _ in range(1100)]
-    site.turn(lambda: [site.scheduler.decide(request) for request in requests])
+    submit_held_by_a_limit(site, ["-p urgent -t 10"] * 1100)
     urgent = site.sbatch("-p urgent -t 10")
     site.finish(low)
     assert (site.status(low), site.status(urgent)) == ("PREEMPTED", "RUNNING")

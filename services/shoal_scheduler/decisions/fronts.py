@@ -1,5 +1,6 @@
 """The front of the queue: the first few of each partition's jobs that wait only for nodes."""
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from heapq import merge
 
@@ -7,41 +8,37 @@ from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.ordering import Entry, Ranked
 from shoal_scheduler.decisions.pacing import PER_ENTRY
 from shoal_scheduler.decisions.queueing import Queue
-from shoal_scheduler.decisions.ranking import may_preempt
 
 _FRONT = 32  # Jobs of one partition.
-_GLANCE_WORK = 1000  # For passing over jobs that wait for something else.
-_MOST_MEEK = 1000  # Of those passed over, that could not preempt. Those that could rank first.
+# For passing over jobs that wait for something else: in all, and in any partition after that.
+_GLANCE_WORK, _LEAST_GLANCE_WORK = 1500, 50
 
 
 def at_a_glance(books: Books, queue: Queue) -> Iterator[Ranked]:
     """As much of it as can be found without a pause, in order."""
-    partitions = queue.partitions
+    spent: Counter[str] = Counter()
 
     def first_of(partition: str) -> Iterator[Ranked]:
-        left = _GLANCE_WORK // len(partitions)
         for ranked, work in _search(books, queue, partition):
             if not ranked[-1].lane.obstacle:
                 yield ranked
-            elif (left := left - work) < 0:
+                continue
+            spent[partition] += work
+            if spent[partition] > _LEAST_GLANCE_WORK and spent.total() > _GLANCE_WORK:
                 return
 
-    return merge(*map(first_of, partitions))
+    return merge(*map(first_of, queue.partitions))
 
 
-def for_preempting(books: Books, queue: Queue) -> Generator[int, None, list[Ranked]]:
-    """It reads as far as a job that may preempt is likely to stand, and yields its work."""
-    state, found = books.state, []
+def in_full(books: Books, queue: Queue) -> Generator[int, None, list[Ranked]]:
+    """It yields its work."""
+    found = []
     for partition in queue.partitions:
-        meek = 0
         for ranked, work in _search(books, queue, partition):
-            if not (entry := ranked[-1]).lane.obstacle:
+            if ranked[-1].lane.obstacle:
+                yield work + PER_ENTRY
+            else:
                 found.append(ranked)
-                continue
-            meek += not may_preempt(state, state.jobs[entry.job], partition)
-            if meek > _MOST_MEEK:
-                break
-            yield work + PER_ENTRY
     return sorted(found)
 
 

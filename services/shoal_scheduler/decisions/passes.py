@@ -268,6 +268,7 @@ class Pass:
                 again = ranked
             elif ranked > started:
                 heappush(self._latecomers, ranked)
+                self._unseen.add(entry.lane)
         return again
 
     def _start(self, entry: Entry, priority: int) -> Start | None:

@@ -59,7 +59,7 @@ class Preemptor:
             self._settle(start)
 
     def _draw(self) -> Iterator[int]:
-        self._front = yield from fronts.for_preempting(self._books, self._planner.queue)
+        self._front = yield from fronts.in_full(self._books, self._planner.queue)
         search, found = Search(self._books, self._books.holdings.all()), set[int]()
         for step in search.rooms(self._front):
             if isinstance(step, Room):
