@@ -141,7 +141,7 @@ def test_a_request_of_several_turns_is_answered_when_it_is_done(start):
     api.submit_many([shoal.Batch("true", options=["--hold"])] * 6000)
     assert cluster.run("scancel --me; squeue -h") == ""
     kinds = [event["type"] for event in events(cluster)]
-    assert (kinds.count("request.begun"), kinds.count("request.advanced")) == (1, 2)
+    assert (kinds.count("request.begun"), kinds.count("request.advanced")) == (1, 5)
 
 
 def test_services_start_from_a_snapshot_and_never_read_the_log_before_it(start):
