@@ -180,10 +180,11 @@ class Agent:
 
     def _resend(self) -> None:
         for attempt in self._attempts.held.values():
-            if attempt.progress != Progress(*attempt.progress.key):
-                self._queue(attempt.progress)
+            self._queue(attempt.progress)
 
     def _queue(self, progress: Progress) -> None:
+        if progress == Progress(*progress.key):  # There is nothing to tell yet.
+            return
         if not self._unsent:
             # While there is plenty to launch, nothing is gained by freeing resources one by one.
             pause_s = _REPORT_PAUSE_S if self._attempts.supervisors.has_work_in_hand else 0
