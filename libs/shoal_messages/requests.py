@@ -31,6 +31,7 @@ class Submit(Action, frozen=True):
     array: str = ""
     hold: bool = False
     test_only: bool = False
+    first_step: StepSpec | None = None  # Started in the same turn, if the job is.
 
 
 class SubmitMany(Action, frozen=True):

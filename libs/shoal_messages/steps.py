@@ -44,3 +44,8 @@ class StepSpec(Record, frozen=True):
     task_prolog: str = ""
     task_epilog: str = ""
     preserve_env: bool = False
+
+    @property
+    def request_id(self) -> str:
+        """However it is asked for, and however often, it starts once."""
+        return f"{self.channel}-step"

@@ -34,8 +34,6 @@ from shoal_messages.orders import Control
 from shoal_messages.requests import Fault, Progress
 from shoal_messages.usage import Exit, Usage
 
-_STEP_EXPECTED_S = 0.05
-
 
 def supervise(listener: socket.socket, children: Children) -> None:
     """Takes one attempt after another, until it is idle with no agent."""
@@ -79,7 +77,6 @@ class JobDuty(Duty):
         self._launch, self._step_supervisors = launch, step_supervisors
         self._script: Answerable | None = None
         self._steps: dict[int, _Step] = {}  # By their forkers' process ids.
-        self._spare: Children | None = None
         self._awaited, self._status = 0, 0
         self._tally = Tally()
 
@@ -122,28 +119,12 @@ class JobDuty(Duty):
                 self.link.report(self.progress)
             self.wait_until(lambda: clock.ending or not self.control.suspended)
         if not clock.ending and not self.progress.fault:
+            self.watch_memory()
             if launch.script:
-                self.watch_memory()
                 self._run_script(launch.script)
             else:
-                self._expect_a_step()
-                self.watch_memory()
                 self.wait_until(lambda: clock.ending)
         self._clear_out()
-
-    def _expect_a_step(self) -> None:
-        """srun's follows its allocation at once, so the step's forker is made meanwhile."""
-        with suppress(OSError):
-            self._spare = self.children.branch()
-        give_up = time.monotonic() + _STEP_EXPECTED_S
-        self.wait_until(lambda: self.clock.ending or not self._spare, give_up)
-        if unused := self._take_spare():
-            with suppress(EOFError):  # It has been ended with the job.
-                unused.dismiss_forker()
-
-    def _take_spare(self) -> Children | None:
-        spare, self._spare = self._spare, None
-        return spare
 
     def _run_script(self, script: Script) -> None:
         launch, account = self._launch, script.setting.account
@@ -237,7 +218,7 @@ class JobDuty(Duty):
         """Returns the path of its socket."""
         (listener, path), (ours, theirs) = spool.listen(), socket.socketpair()
         with listener, theirs:
-            tasks = self._take_spare() or self.children.branch()
+            tasks = self.children.branch()
             parent = self.cgroup.path if self.cgroup else ""
             order = StepOrder(launch, self._launch.rules, cpus, parent, tasks.forker)
             with tasks.line:

@@ -157,7 +157,7 @@ class Leader:
             answers.append((self._unanswered.pop(request), scheduler.state.answers[request]))
         for message, answer in answers:
             if answer:
-                await self._bus.reply(message, _encode(answer))
+                await self._bus.reply(message, _encode(scheduler.completed(answer)))
         if any(isinstance(event, e.ClusterConfigured) or _sets_down(event) for event in events):
             await self._call_roll()  # Agents may have new nodes to take on, or jobs to drop.
         self._upkeep.attend(now)

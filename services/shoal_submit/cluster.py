@@ -92,13 +92,15 @@ class Cluster:
     def _in_doubt(self) -> Failure:
         return Failure(contact_error(self._call.command, Error.EXPIRED.value), hint=_IN_DOUBT)
 
-    async def insist(self, action: AnyAction, name: str = "", *, patient: bool = True) -> Answer:
+    async def insist(
+        self, action: AnyAction, request_id: str = "", *, patient: bool = True
+    ) -> Answer:
         """Asks until it is answered, or if not `patient`, until it is sure that nobody has heard.
 
-        With a `name`, it takes effect once however often this call asks.
+        With a `request_id`, it takes effect once however often this call asks.
         """
         call = self._call
-        request_id = f"{call.id}-{name or secrets.token_hex(6)}"
+        request_id = request_id or f"{call.id}-{secrets.token_hex(6)}"
         while True:
             request = Request(
                 request_id, time.time() + PATIENCE_S, call.caller, action, self._trace

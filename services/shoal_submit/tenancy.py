@@ -14,7 +14,7 @@ from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal
 from shoal_messages.jobs import JobSpec, JobState
 from shoal_messages.queries import Await
-from shoal_messages.steps import LEASE_S
+from shoal_messages.steps import LEASE_S, StepSpec
 from shoal_messages.usage import Exit
 from shoal_submit.call import Call
 from shoal_submit.cluster import Cluster
@@ -80,10 +80,12 @@ class Tenancy:
             *filter(None, [refusal.detail]), self._failed + refusal.error.value, hint=refusal.hint
         )
 
-    async def allocate(self, spec: JobSpec, hold: bool) -> None:
+    async def allocate(self, spec: JobSpec, hold: bool, step: StepSpec | None = None) -> None:
         held = self._call.resume
         if not held.job:
-            answer = await self.acquire(self._cluster.ask(r.Submit(spec, hold=hold)))
+            answer = await self.acquire(
+                self._cluster.ask(r.Submit(spec, hold=hold, first_step=step))
+            )
             if answer.refusals:
                 raise self.refused(answer.refusals[0])
             self._call.checkpoint(PATIENCE_S)

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from harness.simulation import BOB, SMALL, Simulation
 from shoal_messages import requests as r
-from shoal_messages.answers import Error
+from shoal_messages.answers import Error, Layout
 from shoal_messages.steps import LEASE_S, StepSpec
 from shoal_messages.usage import Exit
 from shoal_syntax.layout import cpus_of_task, parse_cpu_bind, ranks_by_node
@@ -46,6 +46,21 @@ def salloc(site, options=""):
 )
 def test_a_step_takes_from_its_job_what_it_does_not_say(site, job, step, layout):
     assert shares(site, srun(site, site.sbatch(job), step)) == layout
+
+
+@pytest.mark.parametrize("must_wait", [False, True])
+def test_a_first_step_starts_with_its_job_or_else_when_asked_for_and_only_once(site, must_wait):
+    in_the_way = must_wait and site.sbatch("-N2 --exclusive")
+    step, action = StepSpec("step", "channel", "/", whole_job=True), site.submission("-N2")
+    action = replace(action, spec=replace(action.spec, payload=None, leased=True), first_step=step)
+    answer, _ = site.one_turn(lambda: site.scheduler.decide(site.request(action)))
+    assert site.scheduler.completed(answer).layout == (None if must_wait else Layout(0, "n[1-2]"))
+    if in_the_way:
+        site.finish(in_the_way)
+    site.restart()
+    again = replace(site.request(r.StartStep(answer.job, step)), id=step.request_id)
+    assert site.turn(lambda: site.scheduler.decide(again)).layout == Layout(0, "n[1-2]")
+    assert site.job(answer.job).run.steps_started == 1
 
 
 def test_steps_share_out_cpus_unless_they_overlap(site):

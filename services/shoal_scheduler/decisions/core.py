@@ -5,10 +5,12 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from shoal_config.model import Config
 from shoal_messages import events as e
 from shoal_messages import requests as r
-from shoal_messages.answers import Answer, Error, Refusal, Refused
+from shoal_messages.answers import Answer, Error, Layout, Refusal, Refused
 from shoal_scheduler.decisions import (
     administering,
     controlling,
@@ -41,6 +43,8 @@ class Scheduler:
         self._waiting = Waiting(self._books, pace)
         self._leases = Leases(self._books)
         self._undertakings = Undertakings(self._books, self._act, pace.request_work)
+        self._first_steps: list[tuple[Answer, r.Request]] = []  # Of the turn's submissions.
+        self._layouts: dict[int, tuple[Answer, Layout | None]] = {}
         self._deciders: dict[type, Callable[[Books, r.Caller, Any], Answer]] = {
             r.Submit: partial(submitting.submit, self._waiting.planner),
             r.SubmitMany: partial(submitting.submit_many, self._waiting.planner),
@@ -85,6 +89,7 @@ class Scheduler:
         self._undertakings.carry_on()
         self._leases.expire()
         self._waiting.advance()
+        self._start_first_steps()
         groups, self._books.groups = self._books.groups, []
         self._leases.grant_for(chain.from_iterable(groups))
         return [group for group in groups if group]
@@ -124,7 +129,20 @@ class Scheduler:
         # A refusal is stored too: a copy of the request that is still on its way must not succeed.
         if self.request_has_effects or answer.refusals:
             books.emit(e.RequestAnswered(request.id, request.deadline, answer))
+        if isinstance(action := request.action, r.Submit) and action.first_step and answer.job:
+            step = action.first_step
+            start = replace(request, id=step.request_id, action=r.StartStep(answer.job, step))
+            self._first_steps.append((answer, start))
         return answer
+
+    def _start_first_steps(self) -> None:
+        due, self._first_steps = self._first_steps, []
+        self._layouts = {answer.job: (answer, self.decide(start).layout) for answer, start in due}
+
+    def completed(self, answer: Answer) -> Answer:
+        """One of the finished turn's answers, with the first step if that has started since."""
+        original, layout = self._layouts.get(answer.job, (None, None))
+        return replace(answer, layout=layout) if answer is original else answer
 
     def _act(self, request: r.Request) -> Answer:
         return self._deciders[type(request.action)](self._books, request.caller, request.action)

@@ -66,15 +66,20 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
             gathering.print_forecast(call, answer)
             return 0
         held, streams = call.resume, await _streams(call, values, spec.workdir)
+        was_attached = bool(held.layout)
         step = _step_spec(call, values, spec, streams, whole_job=not job)
         payload = msgspec.msgpack.encode(await _payload(call, values, operands))
         async with cluster.hearing_nodes(payload):
             if job:
                 held.job = job
-            await tenancy.allocate(replace(spec, leased=True), "hold" in values)
+            elif not held.job:
+                await cluster.enclose(payload)
+                await tenancy.allocate(replace(spec, leased=True), "hold" in values, step)
             layout = held.layout or await _start(
                 call, cluster, tenancy, step, payload, values.get("immediate")
             )
+            if not was_attached:
+                call.give_advice()
             await Attachment(call, cluster, layout, step.streams, values).run()
         return await _finish(call, tenancy)
 
@@ -209,7 +214,7 @@ async def _start(
     async def ask() -> Answer:
         await cluster.enclose(payload)
         patient = held.owns_job or _is_on_a_node(call)
-        return await cluster.insist(StartStep(held.job, step), "step", patient=patient)
+        return await cluster.insist(StartStep(held.job, step), step.request_id, patient=patient)
 
     while not (answer := await tenancy.acquire(ask())).layout:
         if answer.refusals:
@@ -230,7 +235,6 @@ async def _start(
         held.queued = False
         tenancy.say(f"Step created for StepId={held.job}.{answer.layout.step}")
     tenancy.say_started()
-    call.give_advice()
     return answer.layout
 
 
