@@ -91,6 +91,7 @@ class Answer(Record, frozen=True):
     forecast: Forecast | None = None
     host: str = ""
     layout: Layout | None = None
+    sequel: str = ""  # The id of the request for its first step, which may have a layout.
     busy: int | None = None  # No room for the step yet. So many of the job's steps have ended.
     pending: bool = False  # Ask again. With `busy`: the job itself has yet to start.
     variables: dict[str, str] | None = None

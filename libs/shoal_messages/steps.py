@@ -47,5 +47,4 @@ class StepSpec(Record, frozen=True):
 
     @property
     def request_id(self) -> str:
-        """However it is asked for, and however often, it starts once."""
         return f"{self.channel}-step"

@@ -22,6 +22,8 @@ def on_a_terminal(lab, command):
             "hint: asked for 9 CPUs per task; the largest node in normal has 8",
         ),
         ("sbatch --reboot --wrap true", "--reboot is not supported"),
+        ("srun --no-allocate true", "--no-allocate is not supported"),
+        ("salloc --reboot true", "--reboot is not supported"),
         ("SBATCH_TIMELIMIT=soon sbatch --wrap true", "from the variable SBATCH_TIMELIMIT"),
         ("printf '#!/bin/sh\\n#SBATCH --mem = 4G\\n' | sbatch", "on line 2 of the script"),
         ("sbatch -w 'n[1-999999999]' --wrap true", "at most 262,144 hosts"),

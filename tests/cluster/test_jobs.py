@@ -26,12 +26,15 @@ def test_a_time_limit_is_a_warning_then_term_then_kill(lab):
         "while :; do sleep 0.05; done 2>/dev/null\n",
     )
     job = lab.submit("-t 1 --signal=B:USR1@55 -o out job.sh")
+    with_step = lab.submit("-o /dev/null --wrap 'srun -t 1 sleep 300; true'")
     assert lab.read("out") == "warned"
     lab.await_state(job, "TIMEOUT", timeout_s=120)
     assert lab.finish(job, "State,Reason") == "TIMEOUT|TimeLimit"
     assert lab.run(f"sacct -nP -o ExitCode -j {job}.batch") == "0:9"
     _, notice, reaction = lab.read("out").splitlines()
     assert (notice.endswith("DUE TO TIME LIMIT ***"), reaction) == (True, "termed")
+    assert lab.finish(with_step) == "COMPLETED|0:0"
+    assert lab.run(f"sacct -nP -o State -j {with_step}.0") == "TIMEOUT"
 
 
 def test_a_job_is_completing_and_keeps_its_cpus_until_its_processes_are_gone(start):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import re
 import resource
 import shlex
 import signal
@@ -218,6 +219,9 @@ def test_kill_on_bad_exit_ends_every_node(lab):
             "x x x",
         ),
         ("srun -p ialab -w hydra sh -c 'echo [${CUDA_VISIBLE_DEVICES-unset}]'", "[]"),
+        ("srun -p ialab -w hydra --gpus-per-node=2 printenv CUDA_VISIBLE_DEVICES", "0,1"),
+        ("srun --acctg-freq=5 echo harmless", "harmless"),
+        ("salloc -Q -N1 -n4 srun --exclusive -n1 printenv SLURM_CPUS_ON_NODE", "1"),
         ("salloc -Q -p ialab -G2 srun --gres=none printenv SLURM_GPUS_ON_NODE", "0"),
         ("salloc -Q -p ialab -G2 srun --gres=none sh -c 'echo [$CUDA_VISIBLE_DEVICES]'", "[]"),
         (
@@ -237,7 +241,8 @@ def test_steps_wait_for_each_other_and_get_different_gpus(lab):
     job = lab.submit("-p ialab -w hydra -n3 -G2 -o out job.sh")
     eventually(lambda: "temporarily disabled" in lab.read("out") and "\n" in lab.read("got"))
     assert sorted(lab.read("got").split()) == ["0", "1"]
-    assert "nodes are busy" in lab.attempt(f"srun --jobid={job} -I -G1 -n1 true").stderr
+    for option in "-I", "--immediate=1":
+        assert "nodes are busy" in lab.attempt(f"srun --jobid={job} {option} -G1 -n1 true").stderr
     lab.go()
     assert (lab.finish(job), len(lab.read("got").split())) == ("COMPLETED|0:0", 3)
 
@@ -300,6 +305,8 @@ def test_usage_is_each_steps_own(lab):
         True,
         True,
     )
+    user, system = lab.run(f"sacct -nP -o UserCPU,SystemCPU -j {job}.1").split("|")
+    assert "00:00.600" <= user <= spun[3] > system
     report = lab.run(f"seff {job}")
     assert "of 1.95 GB" in report
     assert "Next time: --mem=400M --time=00:05:00" in report
@@ -386,6 +393,15 @@ def test_a_step_over_its_memory_is_told_the_limit_and_the_peak(lab):
     assert done.returncode == 1
     assert "the limit is 100 MB, and it reached" in done.stderr
     assert last_job(lab, "State").split() == ["OUT_OF_MEMORY"] * 2
+
+
+def test_tasks_that_pass_the_limit_only_together_end_their_job(lab):
+    hog = "perl -e 'vec($x, 6e7, 8) = 1; sleep 300'"
+    (lab.workdir / "job.sh").write_text(f"#!/bin/sh\nsrun {hog}\n")
+    job = lab.submit("-N1 -n4 --mem=150M -e errors job.sh")
+    assert lab.finish(job, "State") == "OUT_OF_MEMORY"
+    peak_mb = re.search(r"the limit is 150 MB, and it reached (\d+) MB", lab.read("errors"))[1]
+    assert 150 <= int(peak_mb) < 250
 
 
 def test_a_site_can_let_jobs_and_steps_pass_their_memory(start):

@@ -31,7 +31,7 @@ def update(site, job, caller=ALICE, count=0, **changes):
 
 def srun(site, job, options="", **flags):
     resources = site.submission(options).spec.resources
-    spec = StepSpec("step", "channel", "/", resources, **flags)
+    spec = StepSpec("step", str(len(site.log)), "/", resources, **flags)
     return site.ask(r.StartStep(job, spec))
 
 

@@ -16,7 +16,7 @@ def site():
 
 def srun(site, job, options="", **flags):
     resources = site.submission(options).spec.resources
-    return site.ask(r.StartStep(job, StepSpec("step", "channel", "/", resources, **flags)))
+    return site.ask(r.StartStep(job, StepSpec("step", str(len(site.log)), "/", resources, **flags)))
 
 
 def shares(site, answer):
@@ -53,14 +53,29 @@ def test_a_first_step_starts_with_its_job_or_else_when_asked_for_and_only_once(s
     in_the_way = must_wait and site.sbatch("-N2 --exclusive")
     step, action = StepSpec("step", "channel", "/", whole_job=True), site.submission("-N2")
     action = replace(action, spec=replace(action.spec, payload=None, leased=True), first_step=step)
-    answer, _ = site.one_turn(lambda: site.scheduler.decide(site.request(action)))
-    assert site.scheduler.completed(answer).layout == (None if must_wait else Layout(0, "n[1-2]"))
+    request = site.request(action)
+    for _ in "sent", "sent again":
+        answer, _ = site.one_turn(lambda: site.scheduler.decide(request))
+        layout = site.scheduler.completed(answer).layout
+        assert layout == (None if must_wait else Layout(0, "n[1-2]"))
     if in_the_way:
         site.finish(in_the_way)
+    site.now += 3600  # Its answers are forgotten.
     site.restart()
     again = replace(site.request(r.StartStep(answer.job, step)), id=step.request_id)
     assert site.turn(lambda: site.scheduler.decide(again)).layout == Layout(0, "n[1-2]")
     assert site.job(answer.job).run.steps_started == 1
+
+
+def test_jobs_and_steps_share_out_any_countable_resource():
+    site = Simulation(
+        "GresTypes=fpga DefMemPerCPU=1\nNodeName=n1 CPUs=8 RealMemory=100 Gres=fpga:3\n"
+        "PartitionName=main Nodes=ALL Default=YES\n"
+    )
+    first, second = (site.sbatch("-n4 --gres=fpga:2") for _ in range(2))
+    assert (site.status(first), site.status(second)) == ("RUNNING", "Resources")
+    steps = [srun(site, first, "-n1 --gres=fpga:1", exact=True) for _ in range(3)]
+    assert [bool(step.layout) for step in steps] == [True, True, False]
 
 
 def test_steps_share_out_cpus_unless_they_overlap(site):

@@ -1,5 +1,6 @@
 """One turn of the scheduler: begin it, hand it what has arrived, and finish it."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from itertools import chain, islice
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from shoal_config.model import Config
 from shoal_messages import events as e
 from shoal_messages import requests as r
-from shoal_messages.answers import Answer, Error, Layout, Refusal, Refused
+from shoal_messages.answers import Answer, Error, Refusal, Refused
 from shoal_scheduler.decisions import (
     administering,
     controlling,
@@ -43,8 +44,7 @@ class Scheduler:
         self._waiting = Waiting(self._books, pace)
         self._leases = Leases(self._books)
         self._undertakings = Undertakings(self._books, self._act, pace.request_work)
-        self._first_steps: list[tuple[Answer, r.Request]] = []  # Of the turn's submissions.
-        self._layouts: dict[int, tuple[Answer, Layout | None]] = {}
+        self._sequels: deque[r.Request] = deque()
         self._deciders: dict[type, Callable[[Books, r.Caller, Any], Answer]] = {
             r.Submit: partial(submitting.submit, self._waiting.planner),
             r.SubmitMany: partial(submitting.submit_many, self._waiting.planner),
@@ -89,7 +89,8 @@ class Scheduler:
         self._undertakings.carry_on()
         self._leases.expire()
         self._waiting.advance()
-        self._start_first_steps()
+        while self._sequels:
+            self.decide(self._sequels.popleft())
         groups, self._books.groups = self._books.groups, []
         self._leases.grant_for(chain.from_iterable(groups))
         return [group for group in groups if group]
@@ -123,26 +124,26 @@ class Scheduler:
         try:
             if self._undertakings.takes_on(request):
                 return Answer(pending=True)
-            answer = self._act(request)
+            answer = self._with_first_step(request, self._act(request))
         except Refused as refused:
             answer = Answer(refusals=(refused.refusal,))
         # A refusal is stored too: a copy of the request that is still on its way must not succeed.
         if self.request_has_effects or answer.refusals:
             books.emit(e.RequestAnswered(request.id, request.deadline, answer))
-        if isinstance(action := request.action, r.Submit) and action.first_step and answer.job:
-            step = action.first_step
-            start = replace(request, id=step.request_id, action=r.StartStep(answer.job, step))
-            self._first_steps.append((answer, start))
         return answer
 
-    def _start_first_steps(self) -> None:
-        due, self._first_steps = self._first_steps, []
-        self._layouts = {answer.job: (answer, self.decide(start).layout) for answer, start in due}
+    def _with_first_step(self, request: r.Request, answer: Answer) -> Answer:
+        """That is asked for once the turn's jobs have started."""
+        if not (isinstance(request.action, r.Submit) and (step := request.action.first_step)):
+            return answer
+        start = r.StartStep(answer.job, step)
+        self._sequels.append(replace(request, id=step.request_id, action=start))
+        return replace(answer, sequel=step.request_id)
 
     def completed(self, answer: Answer) -> Answer:
-        """One of the finished turn's answers, with the first step if that has started since."""
-        original, layout = self._layouts.get(answer.job, (None, None))
-        return replace(answer, layout=layout) if answer is original else answer
+        """Call once the turn has finished."""
+        sequel = self.state.answers.get(answer.sequel)
+        return replace(answer, layout=sequel.layout) if sequel else answer
 
     def _act(self, request: r.Request) -> Answer:
         return self._deciders[type(request.action)](self._books, request.caller, request.action)

@@ -31,6 +31,9 @@ def start(books: Books, caller: r.Caller, action: r.StartStep) -> Answer:
         if action.spec.whole_job:
             return Answer(job.id, busy=0, pending=True)
         raise Refused(Error.PENDING)
+    for earlier in run.steps.values():  # Its answer may have been forgotten in a long outage.
+        if earlier.spec.channel == action.spec.channel:
+            return Answer(job.id, layout=Layout(earlier.id, earlier.nodelist))
     if run.steps_started >= MAX_STEPS:
         raise Refused(Error.STEP_LIMIT, f"a job may have {MAX_STEPS:,} steps")
     if not (shares := job.ready and place_step(run, action.spec, books.inventory.groups)):

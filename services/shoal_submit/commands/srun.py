@@ -72,7 +72,7 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
         async with cluster.hearing_nodes(payload):
             if job:
                 held.job = job
-            elif not held.job:
+            else:
                 await cluster.enclose(payload)
                 await tenancy.allocate(replace(spec, leased=True), "hold" in values, step)
             layout = held.layout or await _start(
