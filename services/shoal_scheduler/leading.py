@@ -138,6 +138,7 @@ class Leader:
         scheduler, now = self._scheduler, self._bus.clock.now()
         began = self._beacon.turned_at = time.monotonic()
         scheduler.begin_turn(now)
+        config = scheduler.state.config
         doubted, self._doubted = self._doubted, False
         arrived = [self._inbox.popleft() for _ in range(min(len(self._inbox), _MESSAGES_PER_TURN))]
         answers = [(message, await self._take(message)) for message in arrived]
@@ -158,7 +159,7 @@ class Leader:
         for message, answer in answers:
             if answer:
                 await self._bus.reply(message, _encode(scheduler.completed(answer)))
-        if any(isinstance(event, e.ClusterConfigured) or _sets_down(event) for event in events):
+        if any(_concerns_agents(event, config) for event in events):
             await self._call_roll()  # Agents may have new nodes to take on, or jobs to drop.
         self._upkeep.attend(now)
         metrics.TURNS.observe(time.monotonic() - began)
@@ -236,5 +237,9 @@ class Leader:
             self._scheduler.lose(lost)
 
 
-def _sets_down(event: e.Event) -> bool:
+def _concerns_agents(event: e.Event, old: Config) -> bool:
+    """Otherwise they are left alone: requests would wait while thousands registered again."""
+    if isinstance(event, e.ClusterConfigured):
+        new = event.config
+        return (old.nodes, old.rules, heartbeat_s(old)) != (new.nodes, new.rules, heartbeat_s(new))
     return isinstance(event, e.NodeStatusSet) and event.status is NodeStatus.DOWN
