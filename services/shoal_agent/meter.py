@@ -127,7 +127,9 @@ def _weigh(pid: int, seen: _Resident) -> _Weighed:
     shares = _table(f"/proc/{pid}/smaps_rollup")
     if b"Pss_Anon" not in shares:
         return _Weighed(0, seen.shared_memory_kb)
-    return _Weighed(int(shares[b"Anonymous"]) - int(shares[b"Pss_Anon"]), int(shares[b"Pss_Shmem"]))
+    # What is being unmapped is gone from here before it is gone from the process's own count.
+    anonymous_kb = max(int(shares[b"Anonymous"]), seen.anonymous_kb)
+    return _Weighed(anonymous_kb - int(shares[b"Pss_Anon"]), int(shares[b"Pss_Shmem"]))
 
 
 def _table(path: str) -> dict[bytes, bytes]:
