@@ -12,7 +12,6 @@ from contextlib import suppress
 
 import msgspec
 
-from shoal_agent import parentage
 from shoal_cli.folder import CannotStart, Folder, PartStatus
 from shoal_cli.parts import Part, nats_is_listening
 from shoal_cli.serve import FATAL
@@ -30,6 +29,14 @@ class Stopped(Exception):
     """The keeper has been told to stop."""
 
 
+def _wake_on_child_exit() -> int:
+    """A descriptor that becomes readable then, and on any other signal that is handled."""
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    return readable
+
+
 class Keeper:
     def __init__(self, folder: Folder, lifeline: int | None) -> None:
         """The keeper stops on TERM, or when `lifeline` is closed at its other end."""
@@ -41,7 +48,7 @@ class Keeper:
         self._restart_at: dict[str, float] = {}
         self._told_to_stop = False
         self.starting = True
-        self._wake = parentage.wake_on_child_exit()
+        self._wake = _wake_on_child_exit()
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_signal)
 

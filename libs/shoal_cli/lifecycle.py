@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from shoal_agent import parentage, tracker
+from shoal_agent import libc, tracker
 from shoal_cli import parts
 from shoal_cli.folder import CannotStart, Folder
 from shoal_cli.keeper import Keeper, Stopped
@@ -152,7 +152,7 @@ def _keep(
 ) -> NoReturn:
     lasting, keeper, failure = lifeline is None, Keeper(folder, lifeline), ""
     try:
-        parentage.become_subreaper()
+        libc.become_subreaper()
         folder.install_commands()
         folder.socket.unlink(missing_ok=True)
         nats = parts.nats_part(folder, servers, must_be_durable=lasting)

@@ -1,6 +1,5 @@
 """An attempt's processes, as its supervisor starts them and hears of them through its forker."""
 
-import marshal
 import os
 import socket
 import sys
@@ -8,7 +7,7 @@ from collections import deque
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
-from shoal_agent import forker, parcels, tracker
+from shoal_agent import forker, libc, parcels, tracker
 from shoal_agent.recipes import Program, recipe
 
 _PACKAGES = os.path.dirname(os.path.dirname(__file__))
@@ -37,6 +36,7 @@ class Children:
         self.line, self.forker = line, forker_pid
         self.ended: deque[Ended] = deque()
         self.remain = self._forker_waits = False
+        self._largest_request_kb = 0
         self._unanswered, self._answers = 0, list[int | OSError]()
 
     @classmethod
@@ -69,6 +69,7 @@ class Children:
             self.hear()
         parcels.send(self.line, request, descriptors)
         self._unanswered += 1
+        self._largest_request_kb = max(self._largest_request_kb, len(request) >> 10)
 
     def answers(self) -> list[int | OSError]:
         """For each that has been asked for since the last call, its pid or why it has none."""
@@ -79,16 +80,19 @@ class Children:
 
     def hear(self) -> None:
         """Takes the forker's next message."""
-        message = marshal.loads(parcels.receive(self.line)[0])
-        if isinstance(message, int):
+        message = parcels.receive(self.line)[0]
+        if len(message) == forker.ANSWER.size:
+            [pid] = forker.ANSWER.unpack(message)
             self._unanswered -= 1
-            self.remain |= message > 0
-            self._answers.append(
-                message if message > 0 else OSError(-message, os.strerror(-message))
-            )
-        else:
-            self.ended += map(Ended._make, message[0])
-            self.remain = self._forker_waits = message[1]
+            self.remain |= pid > 0
+            self._answers.append(pid if pid > 0 else OSError(-pid, os.strerror(-pid)))
+            return
+        has_children, forker_kb = forker.REPORT.unpack_from(message)
+        self.remain = self._forker_waits = bool(has_children)
+        # A child's peak takes in the copy of the forker that it was before exec.
+        least_kb = forker_kb * 11 // 10 + 4 * self._largest_request_kb
+        for reaped in libc.REAPED.iter_unpack(message[forker.REPORT.size :]):
+            self.ended.append(_ended(least_kb, *reaped))
 
     def go_on(self) -> None:
         """After it has reported some, the forker reaps no more until this is called."""
@@ -106,6 +110,19 @@ class Children:
     def alive(self, sparing: Collection[int] = ()) -> list[int]:
         """With all their descendants."""
         return tracker.descendants(self.forker, sparing) if self.remain else []
+
+
+def _ended(least_kb: int, pid: int, status: int, *rusage: int) -> Ended:
+    user_s, user_us, system_s, system_us, peak_kb, *_, read, written = rusage[:13]
+    return Ended(
+        pid,
+        os.waitstatus_to_exitcode(status),
+        user_s + user_us / 1e6,
+        system_s + system_us / 1e6,
+        peak_kb if peak_kb > least_kb else 0,
+        read,
+        written,
+    )
 
 
 def _pid(answer: int | OSError) -> int:

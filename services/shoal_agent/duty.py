@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from shoal_agent import parentage, spool, tracker
+from shoal_agent import descriptors, spool, tracker
 from shoal_agent.cgroups import Cgroup
 from shoal_agent.children import Children, Ended
 from shoal_agent.link import Link
@@ -37,7 +37,7 @@ def fork_supervisor(work: Callable[[], None], *kept: socket.socket) -> None:
     if os.fork():
         return
     try:
-        parentage.close_all_but(*(each.fileno() for each in kept))
+        descriptors.close_all_but(*(each.fileno() for each in kept))
         work()
     except EOFError:  # It is not needed any more, or its forker has been killed.
         pass

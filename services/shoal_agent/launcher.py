@@ -12,7 +12,7 @@ import socket
 from contextlib import suppress
 from functools import partial
 
-from shoal_agent import parentage, tracker
+from shoal_agent import descriptors, tracker
 from shoal_agent.children import Children
 from shoal_agent.duty import fork_supervisor
 from shoal_agent.job_duty import supervise
@@ -23,7 +23,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps supervisors.
     children, forkers = Children.of_a_new_forker(), set[int]()
-    parentage.raise_file_limit()  # For supervisors. Jobs inherit the forker's limits.
+    descriptors.raise_file_limit()  # For supervisors. Jobs inherit the forker's limits.
     gc.freeze()
 
     sources = [agent, children.line]

@@ -10,11 +10,12 @@ from typing import Any, TypeVarTuple
 
 from msgspec import Struct
 
-from shoal_agent import preludes, spawn
+from shoal_agent import libc, preludes, spawn
 from shoal_agent.preludes import Environment
 
 Arguments = TypeVarTuple("Arguments")
 
+_UNSHARED = 2  # The last version of marshal that keeps no table of objects as it loads them.
 _PLACES = {step: place for place, step in enumerate(spawn.STEPS)}
 
 
@@ -44,21 +45,22 @@ class _Steps(list[tuple[int, tuple[Any, ...]]]):
 
 
 def recipe(program: Program) -> bytes:
-    """Steps that are given the environment share it, since `marshal` keeps an object's identity."""
-    steps = _Steps()
-    _become_user(steps, program)
+    """The opening steps give the process its user and its files."""
+    opening, rest = _Steps(), _Steps()
+    _become_user(opening, program)
     if program.files:
-        _open_files(steps, *program.files, append=program.append)
+        _open_files(opening, *program.files, append=program.append)
     if program.terminal:
-        steps.add(fcntl.ioctl, 0, termios.TIOCSCTTY, 0)
+        opening.add(fcntl.ioctl, 0, termios.TIOCSCTTY, 0)
     if program.deaf:
-        steps.add(spawn.block_signals)
-    _get_ready(steps, program)
+        rest.add(spawn.block_signals)
+    _set_environment(rest, program.environment)
+    _get_ready(rest, program)
     if program.complaint:
-        steps.add(spawn.execute, program.argv, program.environment, program.complaint)
+        rest.add(spawn.execute, program.argv, program.complaint)
     else:
-        steps.add(spawn.find_and_execute, program.argv, program.environment)
-    return marshal.dumps((bool(program.complaint), tuple(steps)))
+        rest.add(spawn.find_and_execute, program.argv)
+    return marshal.dumps((bool(program.complaint), tuple(opening), tuple(rest)), _UNSHARED)
 
 
 def _become_user(steps: _Steps, program: Program) -> None:
@@ -87,18 +89,24 @@ def _open_files(steps: _Steps, stdin: bytes, stdout: bytes, stderr: bytes, appen
     else:
         steps.add(spawn.redirect, stdout, writing, 1)
     steps.add(spawn.redirect, stdin, os.O_RDONLY, 0)
-    steps.add(spawn.hand_back_stderr)
+
+
+def _set_environment(steps: _Steps, environment: Environment) -> None:
+    entries = b"\0".join([*map(b"=".join, environment.items()), b""])
+    if entries.count(0) == len(environment):
+        steps.add(libc.set_environment, entries, len(environment))
+    else:  # What follows it would become a variable of its own, even for a hook that runs as root.
+        steps.add(spawn.refuse, "a variable of the environment holds a NUL")
 
 
 def _get_ready(steps: _Steps, program: Program) -> None:
-    environment = program.environment
     if program.workdir is not None:
         steps.add(spawn.enter_folder, program.workdir)
     if program.is_task:
-        steps.add(spawn.tell_pid, environment)
+        steps.add(spawn.tell_pid)
     if program.login:
-        steps.add(preludes.log_in, *program.login, environment)
+        steps.add(preludes.log_in, *program.login)
     for prolog in program.prologs:
-        steps.add(preludes.apply_task_prolog, prolog, environment)
+        steps.add(preludes.apply_task_prolog, prolog)
     for limit in program.limits:
         steps.add(resource.setrlimit, *limit)

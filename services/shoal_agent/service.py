@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 from prometheus_client import Gauge
 
-from shoal_agent import cgroups, gpus, parentage, spool
+from shoal_agent import cgroups, descriptors, gpus, spool
 from shoal_agent.attempts import Attempts
 from shoal_agent.launches import Site
 from shoal_agent.wire import Measure, Publish, encode
@@ -83,7 +83,7 @@ class Agent:
 
     async def run(self) -> None:
         # After the launcher has started, so that jobs do not inherit it.
-        parentage.raise_file_limit()
+        descriptors.raise_file_limit()
         await self._attempts.recover()
         log.info("agent ready", nodes=self._nodes or "all", attempts=len(self._attempts.held))
         bus = self._bus

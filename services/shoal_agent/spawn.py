@@ -8,47 +8,52 @@ from __future__ import annotations
 
 import os
 from _signal import SIG_BLOCK, pthread_sigmask, valid_signals  # type: ignore[import-not-found]
-from _socket import AF_UNIX, SOCK_DGRAM, socket
 from errno import ENOENT
 from fcntl import ioctl
 from marshal import loads
-from os import F_OK, O_CREAT, O_NOCTTY, access, chdir, closerange, dup2, execve, getpid
+from os import F_OK, O_CREAT, O_NOCTTY, access, chdir, closerange, dup2, execv, getpid, putenv
 from os import open as open_path
 from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 
-from shoal_agent import parcels, preludes
-from shoal_agent.preludes import CannotStart, Environment
+from shoal_agent import libc, parcels, preludes
+from shoal_agent.preludes import CannotStart
 
 TYPE_CHECKING = False  # The forker does without `typing`, to stay small.
 if TYPE_CHECKING:
+    from _socket import socket
     from collections.abc import Callable, Sequence
     from typing import NoReturn
 
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 # Always O_APPEND, so that nobody writes over a line that another has added.
 WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+CHANNEL = 3  # The forker's line, until a child puts its channel there.
 
-_CHANNEL = 3
 _STDERR = parcels.enclose([2])
 _MOST_FILES = getrlimit(RLIMIT_NOFILE)[1]
 
 
-def run(recipe: bytes, descriptors: Sequence[int]) -> NoReturn:
+def run(recipe: bytes, descriptors: Sequence[int], channel: socket) -> NoReturn:
     """With a channel, which comes as the last descriptor, a failure goes there, not to stderr."""
     has_channel = False
     try:
-        has_channel, steps = loads(recipe)
+        has_channel, opening, rest = loads(recipe)
+        libc.unblock_signals()
         for number in range(len(descriptors) - has_channel):
             dup2(descriptors[number], number)
         if has_channel:
-            dup2(descriptors[-1], _CHANNEL, False)
-        closerange(_CHANNEL + has_channel, _MOST_FILES)
-        for step, arguments in steps:
+            dup2(descriptors[-1], CHANNEL, False)
+        closerange(CHANNEL + has_channel, _MOST_FILES)
+        for step, arguments in opening:
+            STEPS[step](*arguments)
+        if has_channel:  # For the supervisor's own messages to the user.
+            channel.sendmsg([b""], _STDERR)
+        for step, arguments in rest:
             STEPS[step](*arguments)
     except BaseException as error:
         cause = str(error).encode(errors="backslashreplace")[:2000] or b"no cause"
         if has_channel:
-            os.write(_CHANNEL, cause)
+            os.write(CHANNEL, cause)
         else:
             os.write(2, b"shoal: error: %s\n" % cause)
     finally:
@@ -83,19 +88,12 @@ def open_file(path: bytes, flags: int) -> int:
         ) from None
 
 
-def hand_back_stderr() -> None:
-    """For the supervisor's own messages to the user."""
-    channel = socket(AF_UNIX, SOCK_DGRAM, 0, _CHANNEL)
-    channel.sendmsg([b""], _STDERR)
-    channel.detach()
-
-
 def block_signals() -> None:
     pthread_sigmask(SIG_BLOCK, valid_signals())
 
 
-def tell_pid(environment: Environment) -> None:
-    environment[b"SLURM_TASK_PID"] = b"%d" % getpid()
+def tell_pid() -> None:
+    putenv(b"SLURM_TASK_PID", b"%d" % getpid())
 
 
 def enter_folder(workdir: bytes) -> None:
@@ -107,22 +105,23 @@ def enter_folder(workdir: bytes) -> None:
         chdir("/tmp")
 
 
-def execute(argv: tuple[bytes, ...], environment: Environment, complaint: str) -> None:
+def execute(argv: tuple[bytes, ...], complaint: str) -> None:
     try:
-        execve(argv[0], argv, environment)
+        execv(argv[0], argv)
     except OSError as error:
         raise CannotStart(f"{complaint}: {error.strerror}") from None
 
 
-def find_and_execute(argv: tuple[bytes, ...], environment: Environment) -> None:
+def find_and_execute(argv: tuple[bytes, ...]) -> None:
     """Looks on PATH and then in the working folder. Exits with an errno, as Slurm does."""
     name, failure, hint = argv[0], ENOENT, ""
-    folders = [b""] if b"/" in name else [*environment.get(b"PATH", DEFAULT_PATH).split(b":"), b"."]
+    search = DEFAULT_PATH if (given := libc.getenv(b"PATH")) is None else given
+    folders = [b""] if b"/" in name else [*search.split(b":"), b"."]
     for folder in folders:
         path = b"%s/%s" % (folder, name) if folder else name
         try:
             if access(path, F_OK):
-                execve(path, argv, environment)
+                execv(path, argv)
         except (FileNotFoundError, NotADirectoryError):
             hint = hint or _missing_interpreter(path)
         except OSError as error:
@@ -160,10 +159,10 @@ STEPS: tuple[Callable[..., object], ...] = (
     os.umask,
     redirect,
     dup2,
-    hand_back_stderr,
     ioctl,
     block_signals,
     enter_folder,
+    libc.set_environment,
     tell_pid,
     preludes.log_in,
     preludes.apply_task_prolog,

@@ -15,7 +15,7 @@ from pathlib import Path
 import uvloop
 from msgspec.structs import replace
 
-from shoal_agent import attempts, parentage, spool
+from shoal_agent import attempts, descriptors, spool
 from shoal_agent.launches import Site
 from shoal_agent.service import Agent
 from shoal_agent.wire import Launch, Steer, Told
@@ -87,7 +87,7 @@ async def run_all(credentials, names):
 
 
 if __name__ == "__main__":
-    parentage.raise_file_limit()
+    descriptors.raise_file_limit()
     configure_logs("nodes", "error")
     gc.set_threshold(200_000, 50, 1000)
     attempts.Supervisors = Supervisors

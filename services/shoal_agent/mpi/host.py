@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import msgspec
 
-from shoal_agent import parentage
+from shoal_agent import descriptors
 from shoal_agent.mpi import attributes, libpmix, loopback, messages
 
 _CHUNK_BYTES = 1 << 16
@@ -126,7 +126,7 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
 
 
 def main() -> None:
-    parentage.raise_file_limit()  # Each rank takes three.
+    descriptors.raise_file_limit()  # Each rank takes three.
     try:
         supervisor = _Supervisor()
         orders = supervisor.listen()
