@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from nats import errors
-from nats.aio.client import Client
+from nats.aio.client import DEFAULT_PING_INTERVAL, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
@@ -19,6 +19,7 @@ from shoal_bus.subjects import REPLIES, ROLL_CALL, Role
 from shoal_telemetry.logs import log
 
 RETRY_PAUSE_S = 0.05
+_QUIET_S = 10
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 # The server, or whoever should answer, is away for now.
@@ -131,6 +132,19 @@ def _tls(credentials: Credentials) -> ssl.SSLContext | None:
     return ssl.create_default_context(cadata=credentials.authority or None)
 
 
+async def _ping_when_quiet(client: Client) -> None:
+    """A server that falls silent is left within three times `_QUIET_S`."""
+    while True:
+        before = client.stats["in_msgs"], client.stats["reconnects"]
+        await asyncio.sleep(_QUIET_S)
+        if client.is_connected and client.stats["in_msgs"] == before[0]:
+            try:
+                await client.flush(_QUIET_S)
+            except TRANSIENT:
+                if client.stats["reconnects"] == before[1]:
+                    await client.force_reconnect()
+
+
 @asynccontextmanager
 async def connect(credentials: Credentials, role: Role) -> AsyncIterator[Bus]:
     """Waits for the server. If the client later gives up for good, so does the caller."""
@@ -153,18 +167,21 @@ async def connect(credentials: Credentials, role: Role) -> AsyncIterator[Bus]:
         reconnected_cb=bus.reconnected,
         max_reconnect_attempts=-1,
         reconnect_time_wait=0.1,  # type: ignore[arg-type]
-        # A silent server is left after 4 s, or after 20 by agents, of which there are thousands.
-        ping_interval=10 if role is Role.AGENT else 1,
-        max_outstanding_pings=1 if role is Role.AGENT else 3,
+        # A silent server is left after 4 s. Agents, of which there are thousands, ping sparingly.
+        ping_interval=DEFAULT_PING_INTERVAL if role is Role.AGENT else 1,
+        max_outstanding_pings=3,
         pending_size=4 * MAX_PAYLOAD,
     )
     try:
         if bus.client.max_payload < MAX_PAYLOAD:
             raise Fatal(f"the NATS server needs max_payload: {MAX_PAYLOAD >> 20}MB or more")
         async with asyncio.TaskGroup() as tasks:
-            watcher = tasks.create_task(watch())
+            watchers = [tasks.create_task(watch())]
+            if role is Role.AGENT:
+                watchers.append(tasks.create_task(_ping_when_quiet(bus.client)))
             yield bus
-            watcher.cancel()
+            for watcher in watchers:
+                watcher.cancel()
     finally:
         with suppress(*TRANSIENT, OSError):
             async with asyncio.timeout(1):

@@ -1,6 +1,7 @@
 """Which jobs and nodes an event is about."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from shoal_messages import events as e
 from shoal_syntax import hostlist
@@ -8,6 +9,11 @@ from shoal_syntax import hostlist
 
 def type_name(kind: type[e.Event]) -> str:
     return str(kind.__struct_config__.tag)
+
+
+def of_kinds(events: Iterable[e.Event], *kinds: type[e.Event]) -> Iterator[Any]:
+    """Many times quicker than `match`, where few events are of these kinds."""
+    return (event for event in events if type(event) in kinds)
 
 
 def jobs_in(event: e.Event) -> Sequence[int]:

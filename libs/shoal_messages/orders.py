@@ -8,12 +8,14 @@ from shoal_messages.jobs import JobSpec, JobState, PayloadRef, Share, SignalScop
 from shoal_messages.steps import NO_STEP, StepSpec
 
 HEARTBEAT_S = 10
+_MOST_HEARTBEATS_PER_S = 200  # From all the nodes together.
 
 AttemptKey = tuple[int, int, str, int]  # Job, attempt, node and step.
 
 
 def heartbeat_s(config: Config) -> float:
-    return min(config.node_timeout_s / 4 or HEARTBEAT_S, HEARTBEAT_S)
+    pause_s = max(len(config.groups_by_node) / _MOST_HEARTBEATS_PER_S, HEARTBEAT_S)
+    return min(config.node_timeout_s / 4 or pause_s, pause_s)
 
 
 class Signal(Record, frozen=True):

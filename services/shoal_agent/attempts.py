@@ -5,7 +5,7 @@ import os
 import pwd
 import time
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from shoal_agent import cgroups, gpus, launches, spool
+from shoal_agent import cgroups, environments, gpus, launches, spool
+from shoal_agent.preludes import CannotStart
 from shoal_agent.supervisors import Supervisor, Supervisors
 from shoal_agent.wire import (
     Account,
@@ -66,7 +67,7 @@ class Attempts:
         self._bus, self._tasks, self._site = bus, tasks, site
         self._on_progress, self._on_publish = on_progress, on_publish
         self._payloads = Payloads(bus)
-        self.supervisors = Supervisors(self._on_news, self._on_lost)
+        self.supervisors = Supervisors(tasks, self._on_news, self._on_lost)
         self.held: dict[AttemptKey, Attempt] = {}
         self.seen = spool.seen()
         self.binds_cpus = False  # Only where one node has the host to itself.
@@ -143,33 +144,41 @@ class Attempts:
             if ref := job.script:
                 payload = await self._payloads.get(ref, enclosed.get(ref.key, b""))
                 script = launches.script(job, await self._material(job, payload, devices))
-            supervisor = await self.supervisors.take()
-        except LookupError as error:
+            hook_environment = environments.pack(slurm.of_hooks(job))
+        except (LookupError, CannotStart) as error:
             self._close(attempt, ended_at=time.time(), fault=Fault.LAUNCH, detail=str(error))
             return
         except (OSError, ValueError) as error:
-            detail = f"cannot start a job in {os.getcwd()}: {getattr(error, 'strerror', error)}"
-            self._close(attempt, ended_at=time.time(), fault=Fault.NODE, detail=detail)
+            self._blame_node(attempt, error)
             return
         log.debug("launching", job=job.job, node=job.share.node, trace=job.trace)
-        supervisor.key = job.key
-        supervisor.send(
-            Launch(
-                key=job.key,
-                checkpoint=self.seen,
-                control=attempt.control or job.control,
-                rules=job.rules,
-                hook_variables=slurm.of_hooks(job),
-                report_prepared=job.report_prepared,
-                warning=job.spec.warning,
-                memory_mb=job.share.memory_mb if job.rules.enforce_memory else 0,
-                cpus=attempt.cpus,
-                hidden_devices=devices.hidden(job.share.gpu_indexes),
-                cgroup_root=self._site.cgroup_root,
-                script=script,
-            )
+        launch = Launch(
+            key=job.key,
+            checkpoint=self.seen,
+            control=job.control,
+            rules=job.rules,
+            hook_environment=hook_environment,
+            report_prepared=job.report_prepared,
+            warning=job.spec.warning,
+            memory_mb=job.share.memory_mb if job.rules.enforce_memory else 0,
+            cpus=attempt.cpus,
+            hidden_devices=devices.hidden(job.share.gpu_indexes),
+            cgroup_root=self._site.cgroup_root,
+            script=script,
         )
+        self.supervisors.engage(partial(self._entrust, attempt, launch))
+
+    def _entrust(self, attempt: Attempt, launch: Launch, supervisor: Supervisor | OSError) -> None:
+        if isinstance(supervisor, OSError):
+            self._blame_node(attempt, supervisor)
+            return
+        supervisor.key, launch.control = launch.key, attempt.control or launch.control
+        supervisor.send(launch)
         self._hand_to(attempt, supervisor)
+
+    def _blame_node(self, attempt: Attempt, error: Exception) -> None:
+        detail = f"cannot start a job in {os.getcwd()}: {getattr(error, 'strerror', error)}"
+        self._close(attempt, ended_at=time.time(), fault=Fault.NODE, detail=detail)
 
     def _hand_to(self, attempt: Attempt, supervisor: Supervisor) -> None:
         attempt.supervisor, unsent, attempt.unsent = supervisor, attempt.unsent, []
@@ -191,7 +200,7 @@ class Attempts:
         try:
             material = await self._material(job, payload, _devices(job))
             launch = launches.step(job, step, material, self.seen)
-        except (LookupError, ValueError) as error:
+        except (LookupError, ValueError, CannotStart) as error:
             self._close(attempt, ended_at=time.time(), fault=Fault.LAUNCH, detail=str(error))
             return
         if parent.progress.vacated:

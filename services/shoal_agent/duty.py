@@ -7,7 +7,7 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from shoal_agent import descriptors, spool, tracker
 from shoal_agent.cgroups import Cgroup
 from shoal_agent.children import Children, Ended
 from shoal_agent.link import Link
-from shoal_agent.meter import Ration, Tally
+from shoal_agent.meter import Ration, Readings, Tally
 from shoal_agent.reactor import Reactor
 from shoal_agent.timekeeper import Act, Timekeeper
 from shoal_agent.wire import Deliver, Instruction, Measure, Publish, Steer, encode
@@ -54,25 +54,26 @@ def new_reactor(children: Children) -> Reactor:
     return reactor
 
 
+class Kit(NamedTuple):
+    reactor: Reactor
+    link: Link
+    children: Children
+    scribe: spool.Scribe
+
+
 class Duty(ABC):
     def __init__(
-        self,
-        reactor: Reactor,
-        link: Link,
-        children: Children,
-        record: spool.Record,
-        control: Control,
-        clock: Timekeeper,
-        memory_mb: int,
+        self, kit: Kit, record: spool.Record, control: Control, clock: Timekeeper, memory_mb: int
     ) -> None:
-        self.reactor, self.link, self.control, self.clock = reactor, link, control, clock
-        self.children, self.progress, self._record = children, record.progress, record
+        self.reactor, self.link, self.children, self.scribe = kit
+        self.control, self.clock = control, clock
+        self.progress, self._record = record.progress, record
         self.cgroup: Cgroup | None = None
         self._memory_mb, self._charged = memory_mb, Tally()
         self._signals_delivered = 0
-        self._lookout = tracker.Lookout(children.forker)
+        self._lookout = tracker.Lookout(self.children.forker)
         self._sampling, self._weighing = Ration(), Ration()
-        link.report(self.progress, now=False)
+        self.link.report(self.progress, now=False)
 
     @property
     @abstractmethod
@@ -87,7 +88,7 @@ class Duty(ABC):
     def on_exit(self, ended: Ended) -> None: ...
 
     @abstractmethod
-    def sample(self, family: tracker.Family) -> None: ...
+    def sample(self, family: tracker.Family, readings: Readings) -> None: ...
 
     @abstractmethod
     def under_limit(self, family: tracker.Family) -> Iterable[int]:
@@ -116,7 +117,7 @@ class Duty(ABC):
                 self.deliver(number, scope)
             case Measure(reply_to):
                 family = self.children.family()
-                self.sample(family)
+                self.sample(family, Readings())
                 self.link.send(Publish(reply_to, encode(self.usage_so_far(family))))
 
     def obey_first_control(self) -> None:
@@ -187,9 +188,10 @@ class Duty(ABC):
     def _check_memory(self) -> None:
         with self._sampling:
             if family := self.children.remain and self._lookout.family_if_stirred():
-                self.sample(family)
+                self.sample(family, readings := Readings())
                 if self._memory_mb:
-                    self._charged.sample(self.under_limit(family), self._memory_mb * 1024)
+                    limit_kb = self._memory_mb * 1024
+                    self._charged.sample(self.under_limit(family), readings, limit_kb)
                 self.end_if_out_of_memory()
         doubtful = [tally for tally in (self._charged, *self.tallies) if tally.doubtful]
         if doubtful and not self._weighing.pause_s:
@@ -225,9 +227,12 @@ class Duty(ABC):
         self.progress = replace(self.progress, **news)
         self.link.report(self.progress, now=False)
 
-    def save(self, *, first: bool = False) -> None:
+    def begin_record(self) -> None:
+        self.scribe.begin(self._record)
+
+    def save(self) -> None:
         self._record.progress = self.progress
-        spool.save(self._record, first=first)
+        self.scribe.save(self._record)
 
     def vacate(self) -> None:
         self.reactor.cancel_timers()
@@ -236,8 +241,6 @@ class Duty(ABC):
         self.note(vacated=True)
         try:
             self.save()
-        except FileNotFoundError:
-            pass  # Nothing was started, or the spool has gone and no agent will come.
         except OSError:
             self.wait_until(lambda: self.link.connected)  # Only an agent can keep the result now.
         self.link.report(self.progress)

@@ -10,21 +10,21 @@ import signal
 import socket
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import filterfalse
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from shoal_agent import programs, spool, tracker
+from shoal_agent.answers import Answers
 from shoal_agent.cgroups import Cgroup, job_name
 from shoal_agent.children import Children, Ended
-from shoal_agent.duty import Duty, new_reactor
+from shoal_agent.duty import Duty, Kit, new_reactor
 from shoal_agent.link import Link
-from shoal_agent.meter import Tally
-from shoal_agent.programs import Answerable
-from shoal_agent.reactor import Reactor
+from shoal_agent.meter import Readings, Tally
+from shoal_agent.recipes import Program
 from shoal_agent.step_duty import StepOrder
 from shoal_agent.step_supervisors import StepSupervisors
 from shoal_agent.timekeeper import Act, Timekeeper
@@ -37,14 +37,18 @@ from shoal_messages.usage import Exit, Usage
 
 def supervise(listener: socket.socket, children: Children) -> None:
     """Takes one attempt after another, until it is idle with no agent."""
-    reactor, step_supervisors = new_reactor(children), StepSupervisors()
-    link = Link(reactor, listener)
+    link = Link(reactor := new_reactor(children), listener)
+    kit, answers, step_supervisors = (
+        Kit(reactor, link, children, spool.Scribe()),
+        Answers(),
+        StepSupervisors(),
+    )
     reactor.turn()
     while link.inbox or link.connected:
         if not link.inbox:
             reactor.turn()
         elif isinstance(instruction := link.inbox.popleft(), Launch):
-            JobDuty(reactor, link, children, step_supervisors, instruction).run()
+            JobDuty(kit, answers, step_supervisors, instruction).run()
     with suppress(OSError):
         os.unlink(listener.getsockname())
     children.dismiss_forker()
@@ -58,12 +62,7 @@ class _Step(Struct):
 
 class JobDuty(Duty):
     def __init__(
-        self,
-        reactor: Reactor,
-        link: Link,
-        children: Children,
-        step_supervisors: StepSupervisors,
-        launch: Launch,
+        self, kit: Kit, answers: Answers, step_supervisors: StepSupervisors, launch: Launch
     ) -> None:
         rules, warning = launch.rules, launch.warning
         clock = Timekeeper(
@@ -73,9 +72,9 @@ class JobDuty(Duty):
             warning.seconds_before if warning else None,
         )
         record = spool.Record(launch.checkpoint, Progress(*launch.key), launch.cpus)
-        super().__init__(reactor, link, children, record, launch.control, clock, launch.memory_mb)
-        self._launch, self._step_supervisors = launch, step_supervisors
-        self._script: Answerable | None = None
+        super().__init__(kit, record, launch.control, clock, launch.memory_mb)
+        self._launch, self._answers, self._step_supervisors = launch, answers, step_supervisors
+        self._script = 0  # Its process id, while it runs.
         self._steps: dict[int, _Step] = {}  # By their forkers' process ids.
         self._awaited, self._status = 0, 0
         self._tally = Tally()
@@ -83,7 +82,7 @@ class JobDuty(Duty):
     def run(self) -> None:
         launch = self._launch
         try:
-            self.save(first=True)
+            self.begin_record()
             if launch.cgroup_root:
                 self.cgroup = Cgroup(
                     launch.cgroup_root,
@@ -129,31 +128,30 @@ class JobDuty(Duty):
     def _run_script(self, script: Script) -> None:
         launch, account = self._launch, script.setting.account
         try:
-            path = spool.write_script(launch.key, script.content, account.uid, account.gid)
+            path = self.scribe.write_script(launch.key, script.content, account.uid, account.gid)
             cgroup = self.cgroup and Cgroup(self.cgroup.path, "batch")
             program = programs.of_script(
                 script, path, cgroup, launch.cpus, launch.rules.task_prolog
             )
-            process = self._script = Answerable(self.children, program)
+            self._script = self._start(program)
         except OSError as error:
             self.end(Fault.NODE, f"cannot start a job from {os.getcwd()}: {error.strerror}")
             return
         self._tally, launched_at = Tally(), time.time()
-        status = self._wait_for(process.pid)
+        status = self._wait_for(self._script)
         self.end_if_out_of_memory()
-        self._script = None
-        if failure := process.failure():
-            process.tell(failure)
-        process.close()
+        self._script, failure = 0, self._answers.conclude(aloud=True)
         # What it started may have been killed with it, and is not in the tally until it is reaped.
         unreaped = self.children.alive(self.spared)
         ending = Exit(max(status, 0), max(-status, 0), self._tally.usage(0, "", unreaped))
         self.note(exit=ending, launched_at=launched_at)
         self.end(Fault.LAUNCH if failure else None, failure)
         if launch.rules.task_epilog and not failure:
-            program = programs.after(program, launch.rules.task_epilog)
-            with closing(Answerable(self.children, program)) as epilog:
-                self._wait_for(epilog.pid)
+            self._wait_for(self._start(programs.after(program, launch.rules.task_epilog)))
+            self._answers.conclude()
+
+    def _start(self, program: Program, standard: Sequence[int] = ()) -> int:
+        return self.children.start(program, [*standard, self._answers.theirs.fileno()])
 
     def _clear_out(self) -> None:
         """Ends whatever is left running. The job shows as COMPLETING meanwhile."""
@@ -178,13 +176,13 @@ class JobDuty(Duty):
         return ""
 
     def _run_hook(self, kind: str, path: str) -> str:
-        program = programs.of_hook(kind, path, self._launch.hook_variables)
+        program = programs.of_hook(kind, path, self._launch.hook_environment)
         with open(os.memfd_create("output"), "rb") as output:
             standard = 0, output.fileno(), output.fileno()
-            with closing(Answerable(self.children, program, standard)) as hook:
-                status = self._wait_for(hook.pid, self._launch.rules.hook_timeout_s)
-                if not status or hook.failure():
-                    return hook.failure()
+            pid = self._start(program, standard)
+            status = self._wait_for(pid, self._launch.rules.hook_timeout_s)
+            if (failure := self._answers.conclude()) or not status:
+                return failure
             output.seek(max(output.seek(0, os.SEEK_END) - 200, 0))
             words = output.read().decode(errors="replace").replace("\0", "").strip()
         how = f"exit status {status}" if status > 0 else f"signal {-status}"
@@ -255,8 +253,8 @@ class JobDuty(Duty):
     def tallies(self) -> Collection[Tally]:
         return [self._tally]
 
-    def sample(self, family: tracker.Family) -> None:
-        self._tally.sample(tracker.below(family, self.children.forker, self._steps))
+    def sample(self, family: tracker.Family, readings: Readings) -> None:
+        self._tally.sample(tracker.below(family, self.children.forker, self._steps), readings)
 
     def under_limit(self, family: tracker.Family) -> Iterable[int]:
         return set(tracker.below(family, self.children.forker)) - self._steps.keys()
@@ -267,7 +265,7 @@ class JobDuty(Duty):
 
     def stopping(self, control: Control, why: str) -> None:
         if self._script:
-            self._script.tell(
+            self._answers.tell(
                 why or self.cancellation_notice(f"JOB {self.progress.job}", control.stop)
             )
         self._tell_steps(Steer(replace(control, signals=()), why))
@@ -296,7 +294,7 @@ class JobDuty(Duty):
         if scope is not SignalScope.BATCH_SHELL:
             self._tell_steps(Deliver(number, scope))
         if self._script and scope is SignalScope.BATCH_SHELL:
-            tracker.send([self._script.pid], number)
+            tracker.send([self._script], number)
         elif self._script and scope is SignalScope.EVERYTHING:
             # srun would pass it on to tasks that have had it already.
             tracker.send(filterfalse(tracker.is_srun, self.children.alive(self.spared)), number)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from shoal_agent import environments
 from shoal_agent.gpus import Gpu
 from shoal_agent.wire import Account, LaunchStep, Script, Setting, Task
+from shoal_config.model import NodeRules
 from shoal_messages import variables as slurm
 from shoal_messages.events import Checkpoint
 from shoal_messages.jobs import Payload
@@ -39,6 +41,8 @@ class Devices(Struct, frozen=True):
         return slurm.of_gpus([gpu.name for gpu in self._given(indexes)])
 
     def hidden(self, indexes: Sequence[int]) -> list[str]:
+        if not (self.gpus or self.host_files):
+            return []
         files = {*self.host_files, *(gpu.file for gpu in self.gpus)}
         return sorted(files - {"", *(gpu.file for gpu in self._given(indexes))})
 
@@ -56,25 +60,31 @@ class Material(Struct, frozen=True):
 
 
 def _setting(job: Assignment, given: Material, variables: slurm.Variables, workdir: str) -> Setting:
-    payload, rules, site = given.payload, job.rules, given.site
-    wanted = payload.propagate or rules.propagated_limits
-    unwanted = () if payload.propagate else rules.unpropagated_limits
+    payload, site = given.payload, given.site
+    environment = {b"TMPDIR": b"/tmp", **payload.environment, **variables}
+    if site.socket:
+        environment[b"SHOAL_SOCKET"] = site.socket.encode()
     return Setting(
         account=given.account,
-        environment={b"TMPDIR": b"/tmp"} | payload.environment,
-        variables=variables | ({b"SHOAL_SOCKET": site.socket.encode()} if site.socket else {}),
+        environment=environments.pack(environment),
         login_environment=payload.login_environment,
         commands_folder=site.commands_folder,
         workdir=to_bytes(workdir),
         umask=payload.umask,
-        limits={
-            name: limit
-            for name, limit in payload.limits.items()
-            if ("ALL" in wanted or name in wanted)
-            and name not in unwanted
-            and "ALL" not in unwanted
-        },
+        limits=_propagated(payload, job.rules),
     )
+
+
+def _propagated(payload: Payload, rules: NodeRules) -> dict[str, int]:
+    wanted = payload.propagate or rules.propagated_limits
+    unwanted = () if payload.propagate else rules.unpropagated_limits
+    if "ALL" in wanted and not unwanted:
+        return payload.limits
+    return {
+        name: limit
+        for name, limit in payload.limits.items()
+        if ("ALL" in wanted or name in wanted) and name not in unwanted and "ALL" not in unwanted
+    }
 
 
 def _place_in_array(job: Assignment) -> tuple[int, int | None]:

@@ -47,6 +47,13 @@ class _Resident(NamedTuple):
     shared_memory_kb: int
 
 
+class Readings(dict[int, dict[bytes, bytes]]):
+    """Each process's status, read once for all the tallies that it is in."""
+
+    def __missing__(self, pid: int) -> dict[bytes, bytes]:
+        return self.setdefault(pid, _table(f"/proc/{pid}/status"))
+
+
 class _Weighed(NamedTuple):
     charged_to_others_kb: int  # Of its anonymous memory.
     shared_memory_kb: int  # Its own part of that.
@@ -77,8 +84,8 @@ class Tally(Struct):
         self.written_bytes += ended.blocks_written * _BLOCK_BYTES
         self.exited_kb = max(self.exited_kb, ended.peak_kb)
 
-    def sample(self, pids: Iterable[int], matters_above_kb: int = 0) -> None:
-        resident = {pid: now for pid in pids if (now := self._look_at(pid))}
+    def sample(self, pids: Iterable[int], readings: Readings, matters_above_kb: int = 0) -> None:
+        resident = {pid: now for pid in pids if (now := self._look_at(readings[pid]))}
         whole_kb = list(map(sum, resident.values()))
         least_kb = sum(
             then.least_kb(resident[pid]) for pid, then in self.weighed.items() if pid in resident
@@ -92,11 +99,10 @@ class Tally(Struct):
         if self.doubtful:
             self.weighed = {pid: _weigh(pid, seen) for pid, seen in self.doubtful.items()}
             # One that has ended meanwhile has left its share to those that were read after it.
-            self.sample(self.weighed)
+            self.sample(self.weighed, Readings())
             self.doubtful = {}
 
-    def _look_at(self, pid: int) -> _Resident | None:
-        status = _table(f"/proc/{pid}/status")
+    def _look_at(self, status: dict[bytes, bytes]) -> _Resident | None:
         if b"RssAnon" not in status or status[b"Name"] == tracker.SRUN:
             return None
         self.mapped_kb = max(self.mapped_kb, int(status[b"RssFile"]))

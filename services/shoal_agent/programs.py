@@ -2,21 +2,17 @@
 
 import os
 import resource
-import select
-import socket
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
+from shoal_agent import environments
 from shoal_agent.cgroups import Cgroup
-from shoal_agent.children import Children
 from shoal_agent.recipes import Program
 from shoal_agent.spawn import DEFAULT_PATH
 from shoal_agent.wire import Account, Script, Setting
 
 _NOTHING = os.fsencode(os.devnull)
-_CHANNEL_TYPE = int(socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
 _LIMITS = {
     name.removeprefix("RLIMIT_"): (number, *resource.getrlimit(number))
     for name, number in vars(resource).items()
@@ -33,7 +29,7 @@ def of_user(
 ) -> Program:
     return Program(
         argv,
-        setting.environment | setting.variables,
+        setting.environment,
         user=identity(setting.account),
         cgroup_door=cgroup.door if cgroup else "",
         cpus=cpus,
@@ -54,20 +50,19 @@ def of_script(
     script: Script, path: bytes, cgroup: Cgroup | None, cpus: Sequence[int], prolog: str
 ) -> Program:
     first_line = script.content[:200].partition(b"\n")[0].decode(errors="replace")
-    return replace(
-        of_user((path, *script.arguments), script.setting, cgroup, cpus, [prolog]),
-        files=(script.stdin, script.stdout, script.stderr),
-        append=script.append,
-        complaint=f"cannot run the script, which starts {first_line}",
-    )
+    program = of_user((path, *script.arguments), script.setting, cgroup, cpus, [prolog])
+    program.files, program.append = (script.stdin, script.stdout, script.stderr), script.append
+    program.complaint = f"cannot run the script, which starts {first_line}"
+    return program
 
 
 def after(task: Program, epilog: str) -> Program:
     """A task epilog. Of the task's files it has only the one for errors."""
+    context = {b"SLURM_SCRIPT_CONTEXT": b"epilog_task"}
     return replace(
         task,
         argv=(os.fsencode(epilog),),
-        environment=task.environment | {b"SLURM_SCRIPT_CONTEXT": b"epilog_task"},
+        environment=environments.pack(environments.unpack(task.environment) | context),
         files=task.files and (_NOTHING, _NOTHING, task.files[2] or task.files[1]),
         append=True,
         terminal=False,
@@ -77,12 +72,14 @@ def after(task: Program, epilog: str) -> Program:
     )
 
 
-def of_hook(kind: str, path: str, variables: dict[bytes, bytes]) -> Program:
+def of_hook(kind: str, path: str, environment: bytes) -> Program:
     """A Prolog or an Epilog, which runs as the agent's own user."""
-    environment = variables | {
-        b"PATH": DEFAULT_PATH + b":/usr/sbin:/sbin",
-        b"SLURM_SCRIPT_CONTEXT": f"{kind.lower()}_slurmd".encode(),
-    }
+    environment += environments.pack(
+        {
+            b"PATH": DEFAULT_PATH + b":/usr/sbin:/sbin",
+            b"SLURM_SCRIPT_CONTEXT": f"{kind.lower()}_slurmd".encode(),
+        }
+    )
     return Program((os.fsencode(path),), environment, complaint=f"{kind} {path} cannot be run")
 
 
@@ -107,40 +104,3 @@ def _changed_limits(limits: dict[str, int]) -> list[tuple[int, tuple[int, int]]]
             within = hard == resource.RLIM_INFINITY or 0 <= wanted <= hard
             changed.append((number, (wanted if within else hard, hard)))
     return changed
-
-
-class Answerable:
-    """A process whose program has a `complaint`. It hands back its stderr, or why it failed."""
-
-    def __init__(self, children: Children, program: Program, standard: Sequence[int] = ()) -> None:
-        self._channel, theirs = socket.socketpair(type=_CHANNEL_TYPE)
-        self._stderr: int | None = None
-        self._failure = ""
-        with theirs:
-            self.pid = children.start(program, [*standard, theirs.fileno()])
-
-    def _listen(self) -> None:
-        with suppress(BlockingIOError):
-            while True:
-                text, descriptors, *_ = socket.recv_fds(self._channel, 2000, 1)
-                self._stderr = descriptors[0] if descriptors else self._stderr
-                self._failure = text.decode(errors="replace") or self._failure
-
-    def failure(self) -> str:
-        self._listen()
-        return self._failure
-
-    def tell(self, message: str) -> None:
-        """Adds a line to the job's error file, unless that is a pipe that nobody reads."""
-        self._listen()
-        if self._stderr is not None:
-            writable = select.poll()
-            writable.register(self._stderr, select.POLLOUT)
-            with suppress(OSError):
-                if writable.poll(0):
-                    os.write(self._stderr, f"shoal: error: {message}\n".encode())
-
-    def close(self) -> None:
-        self._channel.close()
-        if self._stderr is not None:
-            os.close(self._stderr)

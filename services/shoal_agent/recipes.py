@@ -21,7 +21,7 @@ _PLACES = {step: place for place, step in enumerate(spawn.STEPS)}
 
 class Program(Struct):
     argv: tuple[bytes, ...]
-    environment: Environment
+    environment: bytes  # Packed.
     user: tuple[int, int, list[int]] | None = None  # The uid, gid and groups, if not the agent's.
     cgroup_door: str = ""
     cpus: Sequence[int] = ()
@@ -54,7 +54,7 @@ def recipe(program: Program) -> bytes:
         opening.add(fcntl.ioctl, 0, termios.TIOCSCTTY, 0)
     if program.deaf:
         rest.add(spawn.block_signals)
-    _set_environment(rest, program.environment)
+    rest.add(libc.set_environment, program.environment, program.environment.count(0))
     _get_ready(rest, program)
     if program.complaint:
         rest.add(spawn.execute, program.argv, program.complaint)
@@ -89,14 +89,6 @@ def _open_files(steps: _Steps, stdin: bytes, stdout: bytes, stderr: bytes, appen
     else:
         steps.add(spawn.redirect, stdout, writing, 1)
     steps.add(spawn.redirect, stdin, os.O_RDONLY, 0)
-
-
-def _set_environment(steps: _Steps, environment: Environment) -> None:
-    entries = b"\0".join([*map(b"=".join, environment.items()), b""])
-    if entries.count(0) == len(environment):
-        steps.add(libc.set_environment, entries, len(environment))
-    else:  # What follows it would become a variable of its own, even for a hook that runs as root.
-        steps.add(spawn.refuse, "a variable of the environment holds a NUL")
 
 
 def _get_ready(steps: _Steps, program: Program) -> None:

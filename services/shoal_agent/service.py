@@ -79,6 +79,7 @@ class Agent:
         self._health, self._heartbeat_s = health, float(HEARTBEAT_S)
         self._name = secrets.token_hex(8)
         self._session, self._expected, self._clock_is_checked = "", 0, False
+        self._doubts_reports = False  # The next orders will tell which have been heard.
         self._listed: set[AttemptKey] | None = set()  # Until the session's list is complete.
 
     async def run(self) -> None:
@@ -92,7 +93,8 @@ class Agent:
         for node in hostlist.expand(self._nodes) or [""]:
             await bus.subscribe(usage_subject(node), self._measure)
         bus.on_reconnect.append(lambda: self._work.put_nowait("register"))
-        _HELD.set_function(lambda: len(self._attempts.held))
+        held = self._attempts.held
+        _HELD.set_function(lambda: sum(not each.progress.vacated for each in [*held.values()]))
         self._beating = self._tasks.create_task(self._beat())
         await self._register()
         try:
@@ -118,12 +120,18 @@ class Agent:
                 self._work.put_nowait("register")
                 continue
             await self._bus.send(inbox(self._bus.role), encode(Report(self._session, [])))
-            self._resend()
+            self._doubts_reports = True
+
+    def _beat_every(self, pause_s: float) -> None:
+        if pause_s != self._heartbeat_s:
+            self._beating.cancel()
+            self._heartbeat_s, self._beating = pause_s, self._tasks.create_task(self._beat())
 
     async def _register(self) -> None:
         """Each session has its own subject, so late orders for an earlier one are never obeyed."""
         self._health.trouble = "not registered with a scheduler"
         self._clock_is_checked = False
+        self._beat_every(min(self._heartbeat_s, HEARTBEAT_S))  # Each beat asks again.
         if self._attempts.held and not self._session:  # Their times are about to be reported.
             await self._bus.clock.set()
         self._session, self._expected, self._listed = (
@@ -145,10 +153,8 @@ class Agent:
         if not self._clock_is_checked:
             self._clock_is_checked = True
             await self._bus.clock.compare(orders.at)
-        if orders.heartbeat_s != self._heartbeat_s:
-            self._beating.cancel()
-            self._heartbeat_s = orders.heartbeat_s
-            self._beating = self._tasks.create_task(self._beat())
+        if orders.complete or self._listed is None:
+            self._beat_every(orders.heartbeat_s)
         attempts, self._expected = self._attempts, orders.number + 1
         attempts.seen, attempts.binds_cpus = orders.checkpoint, orders.node_count == 1
         for job in orders.assignments:
@@ -169,7 +175,9 @@ class Agent:
                 self._health.trouble = (
                     "" if orders.node_count else "its nodes are not in slurm.conf"
                 )
-                self._resend()
+                self._doubts_reports = True
+        if self._doubts_reports:
+            self._resend()
 
     def _measure(self, request: Msg) -> None:
         attempt = self._attempts.held.get(msgspec.msgpack.decode(request.data, type=AttemptKey))
@@ -179,6 +187,7 @@ class Agent:
             self._work.put_nowait(Publish(request.reply, encode(None)))
 
     def _resend(self) -> None:
+        self._doubts_reports = False
         for attempt in self._attempts.held.values():
             self._queue(attempt.progress)
 

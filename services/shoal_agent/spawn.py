@@ -28,6 +28,7 @@ DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 # Always O_APPEND, so that nobody writes over a line that another has added.
 WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 CHANNEL = 3  # The forker's line, until a child puts its channel there.
+MOST_CAUSE_BYTES = 2000
 
 _STDERR = parcels.enclose([2])
 _MOST_FILES = getrlimit(RLIMIT_NOFILE)[1]
@@ -51,7 +52,7 @@ def run(recipe: bytes, descriptors: Sequence[int], channel: socket) -> NoReturn:
         for step, arguments in rest:
             STEPS[step](*arguments)
     except BaseException as error:
-        cause = str(error).encode(errors="backslashreplace")[:2000] or b"no cause"
+        cause = str(error).encode(errors="backslashreplace")[:MOST_CAUSE_BYTES] or b"no cause"
         if has_channel:
             os.write(CHANNEL, cause)
         else:

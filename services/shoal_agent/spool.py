@@ -4,11 +4,15 @@ attempts/KEY      a record, made before anything runs, so that an attempt starts
 scripts/KEY       the script, which only its owner can read
 seen              how far the log had got when a record was last removed
 supervisors/NAME  a socket for each supervisor, by which a new agent finds it
+
+Making and freeing an inode costs far more than a name does. So a supervisor's successive records
+are links to one file, and so are its successive scripts while they are the same.
 """
 
 import fcntl
 import os
 import socket
+import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,12 +27,17 @@ SUPERVISORS = "supervisors"
 _ATTEMPTS = "attempts"
 _SCRIPTS = "scripts"
 _SEEN = "seen"
+_RECORDS_PER_FILE = 200
+_SCRIPT_MODE = 0o500
 
 
 class Record(msgspec.Struct):
     checkpoint: Checkpoint  # How far the log had got when the attempt was ordered.
     progress: Progress
     cpus: list[int] = []
+
+
+_decode = msgspec.msgpack.Decoder(Record).decode
 
 
 def enter(folder: Path) -> str:
@@ -60,20 +69,79 @@ def _name(key: AttemptKey) -> str:
     return "{}.{}.{}.{}".format(*key)
 
 
-def save(record: Record, *, first: bool) -> None:
-    """Appends, so that a write that fails half way leaves the version before it."""
-    flags = os.O_CREAT | os.O_EXCL if first else os.O_APPEND
-    path = f"{_ATTEMPTS}/{_name(record.progress.key)}"
-    _write(path, flags, 0o600, frame(record))
+class Scribe:
+    """Writes the files of one supervisor's attempts, which come one after another."""
+
+    def __init__(self) -> None:
+        self._file: int | None = None
+        self._room = 0  # For more records in it.
+        self._last_record = self._last_script = ""
+
+    def begin(self, record: Record) -> None:
+        """Fails if the attempt has a record already."""
+        path = f"{_ATTEMPTS}/{_name(record.progress.key)}"
+        if not (self._room and _link(self._last_record, path)):
+            self._close()
+            self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            self._room = _RECORDS_PER_FILE
+        self._last_record, self._room = path, self._room - 1
+        self.save(record)
+
+    def _close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+        self._file, self._room = None, 0
+
+    def save(self, record: Record) -> None:
+        """Appends, so that a write that fails half way leaves the version before it."""
+        room, self._room = self._room, 0  # Nothing could be read after such a write.
+        if self._file is not None:
+            _write(self._file, frame(record))
+        self._room = room
+
+    def write_script(self, key: AttemptKey, content: bytes, uid: int, gid: int) -> bytes:
+        path = f"{_SCRIPTS}/{_name(key)}"
+        if not (_is_script(self._last_script, content, uid) and _link(self._last_script, path)):
+            _create(path, os.O_EXCL, _SCRIPT_MODE, content)
+            if os.geteuid() == 0:
+                os.chown(path, uid, gid)
+        self._last_script = path
+        return b"%s/%s" % (os.getcwdb(), path.encode())
 
 
-def _write(path: str, flags: int, mode: int, content: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | flags, mode)
+def _link(existing: str, path: str) -> bool:
     try:
-        while content:
-            content = content[os.write(descriptor, content) :]
+        os.link(existing, path)
+    except OSError:
+        return False
+    return True
+
+
+def _is_script(path: str, content: bytes, uid: int) -> bool:
+    """Its owner may have changed it, or may hold a lease that would keep a reader waiting."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        found = os.fstat(descriptor)
+        is_private = (found.st_uid, stat.S_IMODE(found.st_mode)) == (uid, _SCRIPT_MODE)
+        return is_private and os.read(descriptor, len(content) + 1) == content
     finally:
         os.close(descriptor)
+
+
+def _create(path: str, flags: int, mode: int, content: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags, mode)
+    try:
+        _write(descriptor, content)
+    finally:
+        os.close(descriptor)
+
+
+def _write(descriptor: int, content: bytes) -> None:
+    while content:
+        content = content[os.write(descriptor, content) :]
 
 
 def records() -> list[Record]:
@@ -85,31 +153,23 @@ def record_of(key: AttemptKey) -> Record | None:
 
 
 def _read(name: str) -> Record | None:
-    path = Path(_ATTEMPTS, name)
+    path, latest = Path(_ATTEMPTS, name), None
     try:
-        *_, last = take_frames(bytearray(path.read_bytes()))
-        return msgspec.msgpack.decode(last, type=Record)
+        frames = take_frames(bytearray(path.read_bytes()))
     except OSError:
         return None
-    except ValueError:  # Never fully written, so nothing was started.
+    with suppress(ValueError):
+        for record in map(_decode, frames):
+            latest = record if _name(record.progress.key) == name else latest
+    if not latest:  # Never fully written, so nothing was started.
         path.unlink()
-        return None
-
-
-def write_script(key: AttemptKey, content: bytes, uid: int, gid: int) -> bytes:
-    path = f"{_SCRIPTS}/{_name(key)}"
-    _write(path, os.O_CREAT | os.O_EXCL, 0o500, content)
-    if os.geteuid() == 0:
-        os.chown(path, uid, gid)
-    return b"%s/%s" % (os.getcwdb(), path.encode())
+    return latest
 
 
 def note_seen(checkpoint: Checkpoint) -> None:
     """So that a log from an older backup cannot have a finished attempt run again."""
     with suppress(OSError):
-        _write(
-            _SEEN, os.O_CREAT, 0o600, b"%20d %s" % (checkpoint.position, checkpoint.digest.encode())
-        )
+        _create(_SEEN, 0, 0o600, b"%20d %s" % (checkpoint.position, checkpoint.digest.encode()))
 
 
 def seen() -> Checkpoint:

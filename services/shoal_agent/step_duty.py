@@ -9,16 +9,16 @@ from functools import partial
 
 from msgspec import Struct
 
-from shoal_agent import programs, spool, tracker
+from shoal_agent import environments, programs, spool, tracker
 from shoal_agent.cgroups import Cgroup
 from shoal_agent.children import Children, Ended
 from shoal_agent.display import Display
-from shoal_agent.duty import Duty, new_reactor
+from shoal_agent.duty import Duty, Kit, new_reactor
 from shoal_agent.link import Link, read_instructions
-from shoal_agent.meter import Tally
+from shoal_agent.meter import Readings, Tally
 from shoal_agent.mpi import Wireup, World
 from shoal_agent.pipes import READ_BYTES
-from shoal_agent.preludes import CannotStart
+from shoal_agent.preludes import CannotStart, Environment
 from shoal_agent.relay import Relay
 from shoal_agent.stdio import Stdio
 from shoal_agent.task_epilogs import TaskEpilogs
@@ -56,12 +56,19 @@ class StepOrder(Struct):
 
 class StepDuty(Duty):
     def __init__(
-        self, given: StepOrder, children: Children, listener: socket.socket, parent: socket.socket
+        self,
+        given: StepOrder,
+        children: Children,
+        scribe: spool.Scribe,
+        listener: socket.socket,
+        parent: socket.socket,
     ) -> None:
         launch, reactor = given.launch, new_reactor(children)
         clock, link = Timekeeper(time.monotonic(), given.rules.kill_wait_s), Link(reactor, listener)
         record = spool.Record(launch.checkpoint, Progress(*launch.key))
-        super().__init__(reactor, link, children, record, launch.control, clock, launch.memory_mb)
+        super().__init__(
+            Kit(reactor, link, children, scribe), record, launch.control, clock, launch.memory_mb
+        )
         read_instructions(reactor, parent, link.inbox, on_close=lambda: None)
         self._launch, self._given = launch, given
         self._relay = Relay(reactor, self._publish, launch.node_index, len(launch.nodes))
@@ -79,7 +86,7 @@ class StepDuty(Duty):
 
     def run(self) -> None:
         try:
-            self.save(first=True)
+            self.begin_record()
             self.obey_first_control()
             if not self.clock.ending:
                 self._start_tasks()
@@ -151,26 +158,27 @@ class StepDuty(Duty):
                 world, self.reactor, self.children, self._relay.gather, self._abort_for_mpi
             )
             self._relay.on_deserted = partial(self._abort_for_mpi, 0, 1, _DESERTED)
+        common = environments.unpack(launch.setting.environment)
         try:
             for local, task in enumerate(launch.tasks):
                 cpus = cpus_of_task(launch.spec.cpu_bind, given.cpus, local, len(launch.tasks))
-                self._ask_for(task, cpus)
+                self._ask_for(task, cpus, common | task.variables)
         finally:
             answers = list(zip(self.children.answers(), launch.tasks, strict=False))
             self._ranks = {pid: task.rank for pid, task in answers if isinstance(pid, int)}
         if errors := [error for error, _ in answers if isinstance(error, OSError)]:
             raise errors[0]
 
-    def _ask_for(self, task: Task, cpus: Sequence[int]) -> None:
+    def _ask_for(self, task: Task, cpus: Sequence[int], environment: Environment) -> None:
         launch, rules = self._launch, self._given.rules
         prologs = rules.task_prolog, launch.spec.task_prolog
         program = programs.of_user(task.argv, launch.setting, self.cgroup, cpus, prologs)
         program.terminal = self._stdio.has_terminal(task)
-        program.environment.update(task.variables)
         if self._display:
-            program.environment[b"DISPLAY"] = self._display.name
+            environment[b"DISPLAY"] = self._display.name
         if self._wireup:
-            program.environment.update(self._wireup.prepare(task.rank))
+            environment |= self._wireup.prepare(task.rank)
+        program.environment = environments.pack(environment)
         paths = filter(None, (launch.spec.task_epilog, rules.task_epilog))
         epilogs = [programs.after(program, path) for path in paths]
         with self._stdio.connected(task) as descriptors:
@@ -280,10 +288,10 @@ class StepDuty(Duty):
     def tallies(self) -> Collection[Tally]:
         return self._tallies.values()
 
-    def sample(self, family: tracker.Family) -> None:
+    def sample(self, family: tracker.Family, readings: Readings) -> None:
         trees = self._trees(family)
         for rank, tally in self._tallies.items():
-            tally.sample(trees.get(rank, ()))
+            tally.sample(trees.get(rank, ()), readings)
 
     def under_limit(self, family: tracker.Family) -> Iterable[int]:
         return tracker.below(family, self.children.forker, self.spared)

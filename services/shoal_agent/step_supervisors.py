@@ -8,7 +8,7 @@ from functools import partial
 
 import msgspec
 
-from shoal_agent import parcels
+from shoal_agent import parcels, spool
 from shoal_agent.children import Children
 from shoal_agent.duty import fork_supervisor
 from shoal_agent.step_duty import StepDuty, StepOrder
@@ -54,6 +54,7 @@ def _fork() -> socket.socket:
 
 
 def _take_orders(orders: socket.socket) -> None:
+    scribe = spool.Scribe()
     while True:
         body, descriptors = parcels.receive(orders)
         order, (listener, parent, line) = (
@@ -62,7 +63,7 @@ def _take_orders(orders: socket.socket) -> None:
         )
         children = Children(line, order.forker)
         with listener, parent:
-            StepDuty(order, children, listener, parent).run()
+            StepDuty(order, children, scribe, listener, parent).run()
             with suppress(OSError):
                 os.unlink(listener.getsockname())
         children.dismiss_forker()

@@ -5,6 +5,8 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
@@ -23,13 +25,14 @@ _LAUNCHES_AT_ONCE = 2 * len(os.sched_getaffinity(0))
 _LAUNCH_S = 0.01
 _decode = msgspec.msgpack.Decoder(News).decode
 
+Errand = Callable[["Supervisor | OSError"], None]  # Given a supervisor, or why there is none.
+
 
 class Supervisor(asyncio.Protocol):
     def __init__(self, pool: "Supervisors", path: str, key: AttemptKey | None) -> None:
         self._pool, self._path, self.key = pool, path, key
         self._buffer = bytearray()
         self.heard_from = asyncio.Event()
-        self._launching: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -37,15 +40,6 @@ class Supervisor(asyncio.Protocol):
     def send(self, instruction: Instruction) -> None:
         if not self._transport.is_closing():
             self._transport.write(frame(instruction))
-
-    def begin_launch(self) -> None:
-        self._launching = asyncio.get_running_loop().call_later(_LAUNCH_S, self._end_launch)
-
-    def _end_launch(self) -> None:
-        if self._launching:
-            self._launching.cancel()
-            self._launching = None
-            self._pool.launches.release()
 
     def dismiss(self) -> None:
         self._transport.close()
@@ -55,13 +49,12 @@ class Supervisor(asyncio.Protocol):
             return
         self._buffer += data
         for news in map(_decode, take_frames(self._buffer)):
+            self._pool.on_news(news, self)
+            self.heard_from.set()
             if isinstance(news, Told):
                 self.key = None if news.progress.vacated else news.progress.key
                 if news.progress.vacated and news.progress.step == NO_STEP:
-                    self._pool.idle[self] = None
-                    self._end_launch()
-            self._pool.on_news(news, self)
-            self.heard_from.set()
+                    self._pool.take_back(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._pool.idle.pop(self, None)
@@ -76,14 +69,18 @@ class Supervisor(asyncio.Protocol):
 class Supervisors:
     def __init__(
         self,
+        tasks: asyncio.TaskGroup,
         on_news: Callable[[News, Supervisor], None],
         on_lost: Callable[[AttemptKey], None],
     ) -> None:
         self.on_news, self.on_lost = on_news, on_lost
         self.idle: dict[Supervisor, None] = {}  # The most recently used is last.
         self.closing = False
-        self.launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
-        self.backlog = 0  # Launches that are waiting their turn.
+        self._tasks, self._loop = tasks, asyncio.get_running_loop()
+        self._errands: deque[Errand] = deque()
+        self._launching: dict[Supervisor, float] = {}  # Until when, soonest first.
+        self._alarm: asyncio.TimerHandle | None = None
+        self._being_made = 0
         self._to_launcher, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._launcher = subprocess.Popen(
@@ -110,21 +107,46 @@ class Supervisors:
                 os.unlink(path)
             return None
 
-    async def take(self) -> Supervisor:
-        self.backlog += 1
-        await self.launches.acquire()
-        self.backlog -= 1
-        try:
-            supervisor = self.idle.popitem()[0] if self.idle else await self._make()
-        except OSError:
-            self.launches.release()
-            raise
-        supervisor.begin_launch()
-        return supervisor
+    def engage(self, errand: Errand) -> None:
+        self._errands.append(errand)
+        self._hand_out()
+
+    def take_back(self, supervisor: Supervisor) -> None:
+        self._launching.pop(supervisor, None)
+        self.idle[supervisor] = None
+        self._hand_out()
 
     @property
     def has_work_in_hand(self) -> bool:
-        return self.backlog > 8 * _LAUNCHES_AT_ONCE
+        return len(self._errands) > 8 * _LAUNCHES_AT_ONCE
+
+    def _hand_out(self) -> None:
+        while self._errands and len(self._launching) + self._being_made < _LAUNCHES_AT_ONCE:
+            if self.idle:
+                self._launch(self.idle.popitem()[0], self._errands.popleft())
+            else:
+                self._being_made += 1
+                self._tasks.create_task(self._make_for(self._errands.popleft()))
+        if self._errands and self._launching and not self._alarm:
+            due = next(iter(self._launching.values()))
+            self._alarm = self._loop.call_later(due - time.monotonic(), self._make_room)
+
+    def _launch(self, supervisor: Supervisor, errand: Errand) -> None:
+        self._launching[supervisor] = time.monotonic() + _LAUNCH_S
+        errand(supervisor)
+
+    def _make_room(self) -> None:
+        self._alarm, now = None, time.monotonic()
+        self._launching = {each: due for each, due in self._launching.items() if due > now}
+        self._hand_out()
+
+    async def _make_for(self, errand: Errand) -> None:
+        try:
+            self._launch(await self._make(), errand)
+        except OSError as error:
+            errand(error)
+        self._being_made -= 1
+        self._hand_out()
 
     async def _make(self) -> Supervisor:
         if self._launcher.poll() is not None:
@@ -136,8 +158,9 @@ class Supervisors:
         return supervisor
 
     async def _connect(self, path: str, key: AttemptKey | None = None) -> Supervisor:
-        loop = asyncio.get_running_loop()
-        return (await loop.create_unix_connection(lambda: Supervisor(self, path, key), path))[1]
+        supervisor = Supervisor(self, path, key)
+        await self._loop.create_unix_connection(lambda: supervisor, path)
+        return supervisor
 
     def thin_out(self) -> None:
         for supervisor in list(self.idle)[:-_KEPT_IDLE]:

@@ -27,8 +27,7 @@ class Setting(Struct):
     """The surroundings in which a user's program starts."""
 
     account: Account
-    environment: dict[bytes, bytes]  # The user's, which goes over any login environment.
-    variables: dict[bytes, bytes]  # Shoal's, which go over both.
+    environment: bytes  # Packed: the user's, with Shoal's. It goes over any login environment.
     login_environment: bool
     commands_folder: str  # Kept on PATH when the environment is a fresh one.
     workdir: bytes
@@ -58,7 +57,7 @@ class Launch(Struct, tag=True):
     checkpoint: Checkpoint
     control: Control
     rules: NodeRules
-    hook_variables: dict[bytes, bytes]
+    hook_environment: bytes
     report_prepared: bool
     warning: LimitWarning | None
     memory_mb: int

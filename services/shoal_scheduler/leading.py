@@ -17,8 +17,8 @@ from shoal_config.model import Config, NodeStatus
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal
-from shoal_messages.mentions import type_name
-from shoal_messages.orders import heartbeat_s
+from shoal_messages.mentions import of_kinds, type_name
+from shoal_messages.orders import HEARTBEAT_S, heartbeat_s
 from shoal_replica import Replica
 from shoal_replica.collecting import limit_pauses
 from shoal_scheduler import metrics
@@ -93,8 +93,12 @@ class Leader:
             for subscription in heard:
                 await bus.unsubscribe(subscription)
 
+    @property
+    def _longest_rest_s(self) -> float:
+        return min(heartbeat_s(self._replica.state.config), HEARTBEAT_S)
+
     async def _rest(self) -> None:
-        due, longest_s = self._scheduler.next_due, heartbeat_s(self._replica.state.config)
+        due, longest_s = self._scheduler.next_due, self._longest_rest_s
         pause_s = longest_s if due is None else min(due - self._bus.clock.now(), longest_s)
         if not self._inbox and pause_s > 0:
             alarm = asyncio.get_running_loop().call_later(pause_s, self._stirred.set)
@@ -159,7 +163,7 @@ class Leader:
         for message, answer in answers:
             if answer:
                 await self._bus.reply(message, _encode(scheduler.completed(answer)))
-        if any(_concerns_agents(event, config) for event in events):
+        if _concerns_agents(events, config):
             await self._call_roll()  # Agents may have new nodes to take on, or jobs to drop.
         self._upkeep.attend(now)
         metrics.TURNS.observe(time.monotonic() - began)
@@ -209,8 +213,7 @@ class Leader:
         for news in agent.finished:
             scheduler.hear(news)
         scheduler.register(names, agent.host)
-        self._sessions.open(agent.session, names, time.monotonic())
-        self._sessions.heard(agent.session, agent.finished, time.monotonic())
+        self._sessions.open(agent.session, names, agent.finished, time.monotonic())
 
     def _decide(self, request: r.Request) -> Answer:
         if request.deadline > self._bus.clock.now() + r.PATIENCE_S + 2 * TOLERANCE_S:
@@ -224,7 +227,7 @@ class Leader:
             return Answer(refusals=(Refusal(Error.INTERNAL, "see the scheduler's log"),))
 
     def _take_census(self) -> None:
-        now, beat_s = time.monotonic(), heartbeat_s(self._replica.state.config)
+        now, beat_s = time.monotonic(), self._longest_rest_s
         if now - self._last_census < beat_s / 2:
             return
         if now - self._last_census > 2 * beat_s or not self._bus.client.is_connected:
@@ -237,9 +240,13 @@ class Leader:
             self._scheduler.lose(lost)
 
 
-def _concerns_agents(event: e.Event, old: Config) -> bool:
+def _concerns_agents(events: list[e.Event], old: Config) -> bool:
     """Otherwise they are left alone: requests would wait while thousands registered again."""
-    if isinstance(event, e.ClusterConfigured):
-        new = event.config
-        return (old.nodes, old.rules, heartbeat_s(old)) != (new.nodes, new.rules, heartbeat_s(new))
-    return isinstance(event, e.NodeStatusSet) and event.status is NodeStatus.DOWN
+    configs = (event.config for event in of_kinds(events, e.ClusterConfigured))
+    return any(_for_agents(new) != _for_agents(old) for new in configs) or any(
+        event.status is NodeStatus.DOWN for event in of_kinds(events, e.NodeStatusSet)
+    )
+
+
+def _for_agents(config: Config) -> object:
+    return config.nodes, config.rules, heartbeat_s(config)

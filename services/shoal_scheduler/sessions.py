@@ -1,21 +1,23 @@
 """Which agent speaks for which nodes, and the orders that each is owed. Never stored."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
 from shoal_messages import events as e
-from shoal_messages.orders import Orders, heartbeat_s
+from shoal_messages.orders import AttemptKey, Orders, heartbeat_s
 from shoal_messages.requests import Progress
 from shoal_scheduler.decisions.assignments import affected, assignments, step_assignments
 from shoal_state import State
 
 _ASSIGNMENTS_PER_MESSAGE = 16
+_MOST_UNACKNOWLEDGED = 200
 
 
 class _Session(Struct):
     nodes: set[str]
     sent: int = 0
+    ended: list[AttemptKey] = []  # Its agent has yet to be told that it may forget these.
 
 
 class Sessions:
@@ -27,7 +29,7 @@ class Sessions:
         self._owed: dict[str, Orders] = {}
         self._refusals: list[tuple[str, Orders]] = []
 
-    def open(self, session: str, nodes: list[str], now: float) -> None:
+    def open(self, session: str, nodes: list[str], finished: list[Progress], now: float) -> None:
         for name in nodes:
             if earlier := self._open.get(self._of_node.get(name, "")):
                 earlier.nodes.discard(name)
@@ -35,6 +37,7 @@ class Sessions:
                     del self._open[self._of_node[name]]
             self._of_node[name] = session
         self._open[session] = _Session(set(nodes))
+        self.heard(session, finished, now)
         self.heard(session, [], now)
         self._orders_for(session).complete = True
 
@@ -50,14 +53,17 @@ class Sessions:
         return session in self._open
 
     def heard(self, session: str, progress: list[Progress], now: float) -> None:
-        """A heartbeat is answered too, so that the agent learns if it has missed orders."""
-        if progress:
-            vacated = [news.key for news in progress if news.vacated]
-            if vacated:
-                self._orders_for(session).forget += vacated
-        else:
-            self._heard.update(dict.fromkeys(self._open[session].nodes, now))
-            self._orders_for(session)
+        """A heartbeat is answered, so that the agent learns if it has missed orders.
+
+        Ends are acknowledged in that answer, which saves a message for each job.
+        """
+        known = self._open[session]
+        known.ended += [news.key for news in progress if news.vacated]
+        if not progress:
+            self._heard.update(dict.fromkeys(known.nodes, now))
+        if not progress or len(known.ended) >= _MOST_UNACKNOWLEDGED:
+            self._orders_for(session).forget += known.ended
+            known.ended = []
 
     def forgive_silence(self, now: float) -> None:
         self._heard = dict.fromkeys(self._heard, now)
@@ -72,7 +78,7 @@ class Sessions:
         return lost
 
     def orders(
-        self, events: Iterable[e.Event], checkpoint: e.Checkpoint
+        self, events: Collection[e.Event], checkpoint: e.Checkpoint
     ) -> Iterator[tuple[str, Orders]]:
         """What to send once the turn's events are stored."""
         state = self._state
@@ -90,12 +96,12 @@ class Sessions:
                 self._orders_on(step.share.node).steps.append(step)
         yield from self._refusals
         self._refusals = []
-        owed, self._owed = self._owed, {}
+        owed, self._owed, pause_s = self._owed, {}, heartbeat_s(state.config)
         for session in owed.keys() & self._open.keys():
             for orders in _in_pieces(owed[session]):
                 orders.number, orders.checkpoint = self._open[session].sent, checkpoint
                 orders.node_count = len(self._open[session].nodes)
-                orders.heartbeat_s = heartbeat_s(state.config)
+                orders.heartbeat_s = pause_s
                 self._open[session].sent += 1
                 yield session, orders
 

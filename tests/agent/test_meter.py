@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from shoal_agent.meter import Tally
+from shoal_agent.meter import Readings, Tally
 
 FORKED = """
 import os, select
@@ -41,7 +41,7 @@ def forked():
 
 def weighed(pids):
     tally = Tally()
-    tally.sample(pids)
+    tally.sample(pids, Readings())
     tally.weigh()
     return tally
 
@@ -49,7 +49,7 @@ def weighed(pids):
 def test_what_is_shared_counts_once_before_and_after_it_is_weighed(forked):
     pids, _ = forked
     tally = Tally()
-    tally.sample(pids)
+    tally.sample(pids, Readings())
     assert 40 < tally.held_kb / 1024 <= weighed(pids).held_kb / 1024 < 50
 
 
@@ -57,7 +57,7 @@ def test_growth_is_counted_without_weighing_again(forked):
     pids, tell_each = forked
     tally = weighed(pids)
     tell_each(b"g")
-    tally.sample(pids)
+    tally.sample(pids, Readings())
     assert 160 < tally.held_kb / 1024 < 170
 
 
@@ -65,6 +65,6 @@ def test_pages_that_are_no_longer_shared_count_once_they_are_weighed(forked):
     pids, tell_each = forked
     tally = weighed(pids)
     tell_each(b"w")
-    tally.sample(pids)
+    tally.sample(pids, Readings())
     tally.weigh()
     assert 160 < tally.held_kb / 1024 < 170

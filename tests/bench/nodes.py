@@ -58,14 +58,14 @@ class Supervisor:
 class Supervisors:
     has_work_in_hand = False
 
-    def __init__(self, on_news, _on_lost):
+    def __init__(self, _tasks, on_news, _on_lost):
         self._on_news = on_news
 
     async def adopt(self):
         pass
 
-    async def take(self):
-        return Supervisor(self._on_news)
+    def engage(self, errand):
+        errand(Supervisor(self._on_news))
 
     def thin_out(self):
         pass

@@ -106,7 +106,7 @@ def test_a_step_supervisor_that_is_kept_holds_no_descriptor_of_its_steps(lab):
         kept = lab.run(f"pgrep -P {job_supervisor}").split()
         return {len(lab.attempt(f"ls /proc/{pid}/fd").stdout.split()) for pid in kept}
 
-    eventually(lambda: descriptors_held() == {4})  # The standard ones, and a socket for orders.
+    eventually(lambda: descriptors_held() == {5})  # Standard ones, its orders and its records.
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGTERM])

@@ -56,7 +56,7 @@ class PmixProgram(Program):
         self._output = open(os.memfd_create("pmix-output"), "rb", buffering=0)  # noqa: SIM115
         # Signals for the step reach every process in it. Only the ranks should act on them.
         user, output = programs.identity(self._world.account), self._output.fileno()
-        host = recipes.Program(_HOST, {}, user, deaf=True, workdir=b"/")
+        host = recipes.Program(_HOST, b"", user, deaf=True, workdir=b"/")
         with theirs:
             pid = children.start(host, (theirs.fileno(), output, output))
         self._host = Channel(ours, self._reactor, self._hear, self._lost, messages.MAX_LINE_BYTES)

@@ -1,12 +1,13 @@
 """What each node should be doing, worked out from the state alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from shoal_messages import events as e
 from shoal_messages.jobs import JobState, Share
+from shoal_messages.mentions import of_kinds
 from shoal_messages.orders import ArrayTask, Assignment, Control, StepAssignment
 from shoal_state import Job, Run, State
 from shoal_syntax.dependencies import Dependency
@@ -27,18 +28,16 @@ class Affected(Struct):
         self.steps |= {(job.id, step): job for step in (job.run.steps if job.run else ())}
 
 
-def affected(state: State, events: Iterable[e.Event]) -> Affected:
+def affected(state: State, events: Collection[e.Event]) -> Affected:
     found, jobs = Affected(), state.jobs
-    for event in events:
-        match event:
-            case e.JobStarted() | e.JobUpdated() | e.JobShrunk():
-                found.jobs[event.job] = jobs[event.job]
-            case e.NodePrepared() if jobs[event.job].ready:
-                found.jobs[event.job] = jobs[event.job]
-            case e.JobsEnding() | e.JobsSuspended() | e.JobsResumed() | e.JobsSignalled():
-                found.jobs |= {job: jobs[job] for job in event.jobs}
-            case e.StepStarted() | e.StepStopping() | e.StepSignalled():
-                found.steps[event.job, event.step] = jobs[event.job]
+    for event in of_kinds(events, e.JobStarted, e.JobUpdated, e.JobShrunk, e.NodePrepared):
+        if type(event) is not e.NodePrepared or jobs[event.job].ready:
+            found.jobs[event.job] = jobs[event.job]
+    for event in of_kinds(events, e.JobsEnding, e.JobsSuspended, e.JobsResumed, e.JobsSignalled):
+        for job in event.jobs:
+            found.jobs[job] = jobs[job]
+    for event in of_kinds(events, e.StepStarted, e.StepStopping, e.StepSignalled):
+        found.steps[event.job, event.step] = jobs[event.job]
     return found
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from shoal_messages import events as e
 from shoal_messages.answers import Answer
 from shoal_messages.jobs import JobState
+from shoal_messages.mentions import of_kinds
 from shoal_messages.requests import Caller, Renew
 from shoal_messages.steps import LEASE_S
 from shoal_messages.variables import of_allocation
@@ -37,10 +38,10 @@ class Leases:
                 self._grant((job.id, step))
 
     def grant_for(self, events: Iterable[e.Event]) -> None:
-        for event in events:
+        for event in of_kinds(events, e.StepStarted, e.JobSubmitted):
             if isinstance(event, e.StepStarted):
                 self._grant((event.job, event.step))
-            elif isinstance(event, e.JobSubmitted) and event.spec.leased:
+            elif event.spec.leased:
                 self._grant((event.job, None))
 
     def renew(self, _books: Books, caller: Caller, action: Renew) -> Answer:

@@ -19,6 +19,7 @@ from shoal_state.metering import QOS
 
 ROUNDING = 1e-6
 _NODE = TRES_NAMES.index("node")
+_NOTHING = Tres()
 _FEW_COHORTS = 100  # So many can be counted afresh for one submission.
 
 Counted = tuple[str, ...]  # An account or QOS, and perhaps a user or an account within it.
@@ -74,13 +75,13 @@ class _Binding(NamedTuple):
 class _Tally(Struct, gc=False):
     submitted: int = 0
     running: int = 0
-    tres: Sequence[float] = Tres()
-    tres_by_due: Sequence[float] = Tres()
+    tres: Sequence[float] = _NOTHING
+    tres_by_due: Sequence[float] = _NOTHING
 
     def count(self, other: "_Tally", by: Callable[[Any, Any], Any]) -> None:
         """`by` is `add` or `sub`."""
         self.submitted = by(self.submitted, other.submitted)
-        if other.running:
+        if other.tres is not _NOTHING:
             self.running = by(self.running, other.running)
             self.tres = tuple(map(by, self.tres, other.tres))
             self.tres_by_due = tuple(map(by, self.tres_by_due, other.tres_by_due))
@@ -129,6 +130,8 @@ class Quotas:
         self._stakes: dict[int, _Stake] = {}
         self.footprints: dict[Counted, Footprint] = {}  # The holdings fill these.
         self._tallies: dict[Counted, _Tally] = defaultdict(_Tally)
+        # What has yet to be added to each cohort's tallies. Mostly nobody asks for a long time.
+        self._unposted: dict[Cohort, _Tally] = defaultdict(_Tally)
         self._members: dict[Counted, Cohorts] = defaultdict(dict)  # And by label.
         self.unrevised: Cohorts = {}
         self._miscounted: Cohorts = {}  # Those of them that may belong in other tallies.
@@ -166,6 +169,7 @@ class Quotas:
             yield PER_COHORT
 
     def _revise(self, cohort: Cohort) -> None:
+        self._post()
         self.unrevised.pop(cohort, None)
         self._miscounted.pop(cohort, None)
         if not cohort.jobs:
@@ -308,10 +312,20 @@ class Quotas:
                 after.cohort.running.add(job.id)
 
     def _count(self, stake: _Stake, by: Callable[[Any, Any], Any]) -> None:
-        stake.cohort.tally.count(stake, by)
-        for tally in stake.cohort.counted.values():
-            tally.count(stake, by)
+        self._unposted[stake.cohort].count(stake, by)
         self.version += self.in_force and stake.running
+        if len(self._unposted) > _FEW_COHORTS:
+            self._post()
+
+    def _post(self) -> None:
+        while self._unposted:
+            cohort, change = self._unposted.popitem()
+            for tally in (cohort.tally, *cohort.counted.values()):
+                tally.count(change, add)
+
+    def _tally(self, counted: Counted) -> _Tally:
+        self._post()
+        return self._tallies[counted]
 
     @property
     def can_count_submissions(self) -> bool:
@@ -325,7 +339,7 @@ class Quotas:
             involved = self._miscounted if is_shared else self._under([(_USER, subject.payer[1])])
             for cohort in [each for each in involved if each in self._miscounted]:
                 self._revise(cohort)
-        over = (b for b in counting if self._tallies[b.counted].submitted + count > b.most)
+        over = (b for b in counting if self._tally(b.counted).submitted + count > b.most)
         return next(over, None)
 
     def footprint(self, bound: Bound) -> Footprint | None:
@@ -363,7 +377,7 @@ class Quotas:
 
     def in_use(self, bound: Bound, now: float) -> float:
         """Minutes include all that running jobs may yet take, so that none need be cut short."""
-        tally, at = self._tallies[bound.counted], bound.resource
+        tally, at = self._tally(bound.counted), bound.resource
         match bound.limit.measure:
             case Measure.RUNNING:
                 return tally.running
