@@ -1,7 +1,8 @@
 """The description itself. It is stored in the log, so a new field needs a default."""
 
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -162,7 +163,12 @@ class NodeRules(Record, frozen=True):
     unpropagated_limits: tuple[str, ...] = ()
 
 
-class Config(Record, frozen=True):
+class Totals(NamedTuple):
+    nodes: int
+    cpus: int
+
+
+class Config(Record, frozen=True, gc=True, dict=True):
     nodes: tuple[NodeGroup, ...] = ()  # Where two groups name a node, the later one holds.
     partitions: tuple[Partition, ...] = ()
     rules: NodeRules = NodeRules()
@@ -205,16 +211,26 @@ class Config(Record, frozen=True):
     detected: bool = False  # It comes from no file.
 
     def partition(self, name: str) -> Partition | None:
-        for each in self.partitions:
-            if each.name == name:
-                return each
-        return None
+        return self._partitions_by_name.get(name)
 
-    @property
+    @cached_property
+    def _partitions_by_name(self) -> dict[str, Partition]:
+        return {each.name: each for each in reversed(self.partitions)}
+
+    @cached_property  # A site may give each node a line, and then even hashing them is slow.
     def groups_by_node(self) -> dict[str, NodeGroup]:
         return _groups_by_node(self.nodes)
 
-    @property
+    @cached_property
+    def best_job_factor(self) -> int:
+        return max(each.job_factor for each in self.partitions)
+
+    @cached_property
+    def totals(self) -> Totals:
+        groups = self.groups_by_node.values()
+        return Totals(len(groups), sum(group.cpus for group in groups))
+
+    @cached_property
     def node_ranks(self) -> dict[str, int]:
         """Each node's place in the order of names."""
         return _node_ranks(self.nodes)

@@ -4,7 +4,7 @@ import gc
 import time
 
 _MOST_WATCHED = 2000  # Objects. A collection visits about 2,000 in a millisecond.
-_BETWEEN_COUNTS_S = 0.002  # Of CPU time. Counting after each short turn would slow them.
+_BETWEEN_COUNTS_S = 0.006  # Of CPU time. Counting after each short turn would slow them.
 _counted_at = 0.0
 
 

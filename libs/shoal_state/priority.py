@@ -1,8 +1,6 @@
 """A job's priority: a fixed part, plus its fair share and its age, which move."""
 
-from functools import lru_cache
-
-from shoal_config.model import Config, NodeGroup
+from shoal_config.model import Config
 from shoal_messages.jobs import Terms
 from shoal_messages.policy import Factors, Qos
 from shoal_state.model import Job, State
@@ -48,10 +46,10 @@ def qos_factor(register: Register, qos: Qos) -> float:
 
 def fixed_factors(state: State, job: Job, terms: Terms) -> Factors:
     config, register = state.config, state.register
-    nodes, cpus = _totals(config.nodes)
+    nodes, cpus = config.totals
     size = min((terms.size.nodes / nodes + terms.size.cpus / cpus) / 2, 1)
     partition = config.partition(terms.partition)
-    best_partition = max(each.job_factor for each in config.partitions) or 1
+    best_partition = config.best_job_factor or 1
     return Factors(
         age=0,
         fair_share=0,
@@ -78,13 +76,7 @@ def basis(state: State) -> object:
     config, weight = state.config, weights(state.config)
     return (
         weight,
-        weight.size and (config.favor_small, _totals(config.nodes)),
+        weight.size and (config.favor_small, config.totals),
         weight.partition and {each.name: each.job_factor for each in config.partitions},
         weight.qos and {each.name: each.priority for each in state.register.qos.values()},
     )
-
-
-@lru_cache(maxsize=2)
-def _totals(nodes: tuple[NodeGroup, ...]) -> tuple[int, int]:
-    groups = Config(nodes).groups_by_node.values()
-    return len(groups), sum(group.cpus for group in groups)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 from shoal_agent import forker, libc, parcels, tracker
-from shoal_agent.recipes import Program, recipe
+from shoal_agent.recipes import Program, recipes
 
 _PACKAGES = os.path.dirname(os.path.dirname(__file__))
 # Without `site`, which would make the process half as large again.
@@ -16,7 +16,7 @@ _FORKER = (
     f"import sys; sys.path.append({_PACKAGES!r}); from shoal_agent import forker; forker.main()"
 )
 _ENVIRONMENT = {"LD_BIND_NOW": "1"}  # Or each child would look up the functions that only it calls.
-_MOST_UNANSWERED = 16  # The answers fit in the socket, so neither side waits for the other.
+_MOST_UNANSWERED = 32  # The answers fit in the socket, so neither side waits for the other.
 
 
 class Ended(NamedTuple):
@@ -50,12 +50,12 @@ class Children:
         return cls(ours, pid)
 
     def start(self, program: Program, descriptors: Sequence[int]) -> int:
-        self.ask_for(program, descriptors)
+        self.ask_for([(program, descriptors)])
         return _pid(*self.answers())
 
-    def ask_for(self, program: Program, descriptors: Sequence[int]) -> None:
-        """Starts it without waiting, so that the caller can get the next one ready meanwhile."""
-        self._ask(forker.RUN + recipe(program), descriptors)
+    def ask_for(self, programs: Sequence[tuple[Program, Sequence[int]]]) -> None:
+        """Starts them without waiting, so that the caller can get the next ones ready meanwhile."""
+        self._ask(*recipes(programs), forks=len(programs))
 
     def branch(self) -> "Children":
         """Those of a new forker, which is one of these."""
@@ -64,11 +64,11 @@ class Children:
             self._ask(forker.BRANCH, [theirs.fileno()])
         return Children(ours, _pid(*self.answers()))
 
-    def _ask(self, request: bytes, descriptors: Sequence[int]) -> None:
+    def _ask(self, request: bytes, descriptors: Sequence[int], forks: int = 1) -> None:
         while self._unanswered >= _MOST_UNANSWERED:
             self.hear()
         parcels.send(self.line, request, descriptors)
-        self._unanswered += 1
+        self._unanswered += forks
         self._largest_request_kb = max(self._largest_request_kb, len(request) >> 10)
 
     def answers(self) -> list[int | OSError]:

@@ -10,6 +10,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import gc
 import os
 from _socket import socket
+from marshal import loads
 from select import POLLIN, poll
 from struct import Struct
 
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import NoReturn
 
-# A request starts with one of these. The first two are answered with a pid, or minus an errno.
-RUN = b"r"  # The recipe that follows.
+# A request is some recipes, or one of these. Each fork is answered with a pid, or minus an errno.
 BRANCH = b"b"  # Another forker, which listens on the enclosed socket.
 GO_ON = b"g"
 QUIT = b"q"
@@ -69,18 +69,27 @@ def _serve(line: socket, child_exits: int, own_kb: int) -> NoReturn:
             signal.raise_signal(signal.SIGCHLD)  # For any that did not fit in the report.
         if request == QUIT:
             os._exit(0)
-        if request != GO_ON:
-            _fork(line, request, descriptors)
+        elif request == BRANCH:
+            _branch(line, *descriptors)
+        elif request != GO_ON:
+            _run(line, request, descriptors)
 
 
-def _fork(line: socket, request: bytes, descriptors: Sequence[int]) -> None:
-    """A branch returns from here too, with its own line in the place of its parent's."""
+def _branch(line: socket, its_line: int) -> None:
+    """The branch returns from here too, with its own line in the place of its parent's."""
     if pid := libc.fork():
         parcels.send(line, ANSWER.pack(pid))
-    elif request == BRANCH:
-        os.dup2(descriptors[0], line.fileno())
-        libc.become_subreaper()
     else:
-        spawn.run(request[1:], descriptors, line)
+        os.dup2(its_line, line.fileno())
+        libc.become_subreaper()
+    os.close(its_line)
+
+
+def _run(line: socket, recipes: bytes, descriptors: Sequence[int]) -> None:
+    pids = []
+    for recipe in loads(recipes):  # Nothing else is touched between one fork and the next.
+        pids.append(libc.fork() or spawn.run(recipe, descriptors, line))
     for descriptor in descriptors:
         os.close(descriptor)
+    for pid in pids:
+        parcels.send(line, ANSWER.pack(pid))

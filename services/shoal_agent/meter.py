@@ -6,6 +6,7 @@ to be still shared, and so never count too much.
 """
 
 import os
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,6 +20,9 @@ from shoal_messages.usage import Usage
 
 _BLOCK_BYTES = 512
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_USEFUL_LINE = re.compile(
+    rb"\n(Name|VmHWM|Rss\w+|Pss_\w+|Anonymous|read_bytes|write_bytes):[ \t]*(\S*)"
+)
 _WORTH_WEIGHING = 1.02  # How much more than is counted might be held.
 
 
@@ -139,8 +143,7 @@ def _weigh(pid: int, seen: _Resident) -> _Weighed:
 
 
 def _table(path: str) -> dict[bytes, bytes]:
-    """Each line's name and first word. Empty if the process has gone."""
-    with suppress(OSError), open(path, "rb") as file:
-        lines = (line.partition(b":") for line in file)
-        return {name: words[0] for name, _, rest in lines if (words := rest.split() or [b""])}
+    """The first word of each line that is of use. Empty if the process has gone."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return dict(_USEFUL_LINE.findall(b"\n" + file.readall()))
     return {}

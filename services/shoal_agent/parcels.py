@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 _SIZE = Struct("i")
-_ROOM = CMSG_SPACE(4 * _SIZE.size)
+_ROOM = CMSG_SPACE(64 * _SIZE.size)
 
 
 def enclose(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:

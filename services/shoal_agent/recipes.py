@@ -5,7 +5,7 @@ import marshal
 import os
 import resource
 import termios
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVarTuple
 
 from msgspec import Struct
@@ -44,7 +44,17 @@ class _Steps(list[tuple[int, tuple[Any, ...]]]):
         self.append((_PLACES[step], arguments))
 
 
-def recipe(program: Program) -> bytes:
+def recipes(programs: Iterable[tuple[Program, Sequence[int]]]) -> tuple[bytes, list[int]]:
+    """A forker's request, and the descriptors that go with it. A channel must be the very last."""
+    made, enclosed = [], list[int]()
+    for program, descriptors in programs:
+        numbers = range(len(descriptors) - bool(program.complaint))
+        made.append(_recipe(program, tuple(enumerate(numbers, len(enclosed)))))
+        enclosed += descriptors
+    return marshal.dumps(tuple(made), _UNSHARED), enclosed
+
+
+def _recipe(program: Program, standard: tuple[tuple[int, int], ...]) -> bytes:
     """The opening steps give the process its user and its files."""
     opening, rest = _Steps(), _Steps()
     _become_user(opening, program)
@@ -60,7 +70,9 @@ def recipe(program: Program) -> bytes:
         rest.add(spawn.execute, program.argv, program.complaint)
     else:
         rest.add(spawn.find_and_execute, program.argv)
-    return marshal.dumps((bool(program.complaint), tuple(opening), tuple(rest)), _UNSHARED)
+    return marshal.dumps(
+        (standard, bool(program.complaint), tuple(opening), tuple(rest)), _UNSHARED
+    )
 
 
 def _become_user(steps: _Steps, program: Program) -> None:

@@ -38,10 +38,10 @@ def run(recipe: bytes, descriptors: Sequence[int], channel: socket) -> NoReturn:
     """With a channel, which comes as the last descriptor, a failure goes there, not to stderr."""
     has_channel = False
     try:
-        has_channel, opening, rest = loads(recipe)
+        standard, has_channel, opening, rest = loads(recipe)
         libc.unblock_signals()
-        for number in range(len(descriptors) - has_channel):
-            dup2(descriptors[number], number)
+        for place, number in standard:
+            dup2(descriptors[place], number)
         if has_channel:
             dup2(descriptors[-1], CHANNEL, False)
         closerange(CHANNEL + has_channel, _MOST_FILES)

@@ -3,9 +3,10 @@
 import signal
 import socket
 import time
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import islice
 
 from msgspec import Struct
 
@@ -19,6 +20,7 @@ from shoal_agent.meter import Readings, Tally
 from shoal_agent.mpi import Wireup, World
 from shoal_agent.pipes import READ_BYTES
 from shoal_agent.preludes import CannotStart, Environment
+from shoal_agent.recipes import Program
 from shoal_agent.relay import Relay
 from shoal_agent.stdio import Stdio
 from shoal_agent.task_epilogs import TaskEpilogs
@@ -34,6 +36,7 @@ from shoal_syntax.layout import cpus_of_task
 
 _TERMINATE = Control(None, stop=JobState.CANCELLED)
 _KILL_NOW = Control(None, stop=JobState.CANCELLED, at_once=True)
+_BATCH_TASKS, _BATCH_BYTES = 16, 128 << 10  # Forks cost less when they come together.
 _STRAGGLERS_S = 2  # For a filter such as `>(gzip)` to finish what its task gave it.
 _DESERTED = "the tasks on another node ended without joining the MPI program"
 _OUTCOMES: dict[Fault | None, JobState] = {
@@ -158,19 +161,25 @@ class StepDuty(Duty):
                 world, self.reactor, self.children, self._relay.gather, self._abort_for_mpi
             )
             self._relay.on_deserted = partial(self._abort_for_mpi, 0, 1, _DESERTED)
-        common = environments.unpack(launch.setting.environment)
+        common, numbered = environments.unpack(launch.setting.environment), enumerate(launch.tasks)
+        size = len(launch.setting.environment) + sum(map(len, launch.tasks[0].argv))
+        at_once = min(_BATCH_BYTES // size + 1, _BATCH_TASKS)
         try:
-            for local, task in enumerate(launch.tasks):
-                cpus = cpus_of_task(launch.spec.cpu_bind, given.cpus, local, len(launch.tasks))
-                self._ask_for(task, cpus, common | task.variables)
+            while batch := list(islice(numbered, at_once)):
+                with ExitStack() as held:
+                    self.children.ask_for([self._prepare(*each, common, held) for each in batch])
         finally:
             answers = list(zip(self.children.answers(), launch.tasks, strict=False))
             self._ranks = {pid: task.rank for pid, task in answers if isinstance(pid, int)}
         if errors := [error for error, _ in answers if isinstance(error, OSError)]:
             raise errors[0]
 
-    def _ask_for(self, task: Task, cpus: Sequence[int], environment: Environment) -> None:
-        launch, rules = self._launch, self._given.rules
+    def _prepare(
+        self, local: int, task: Task, common: Environment, held: ExitStack
+    ) -> tuple[Program, list[int]]:
+        """With its descriptors, which are `held` until it has been asked for."""
+        launch, rules, environment = self._launch, self._given.rules, common | task.variables
+        cpus = cpus_of_task(launch.spec.cpu_bind, self._given.cpus, local, len(launch.tasks))
         prologs = rules.task_prolog, launch.spec.task_prolog
         program = programs.of_user(task.argv, launch.setting, self.cgroup, cpus, prologs)
         program.terminal = self._stdio.has_terminal(task)
@@ -181,9 +190,9 @@ class StepDuty(Duty):
         program.environment = environments.pack(environment)
         paths = filter(None, (launch.spec.task_epilog, rules.task_epilog))
         epilogs = [programs.after(program, path) for path in paths]
-        with self._stdio.connected(task) as descriptors:
-            self._epilogs.expect(task.rank, epilogs, stderr=descriptors[2])
-            self.children.ask_for(program, descriptors)
+        descriptors = held.enter_context(self._stdio.connected(task))
+        self._epilogs.expect(task.rank, epilogs, stderr=descriptors[2])
+        return program, descriptors
 
     def _hand_over(self) -> None:
         """Waits until srun has written the last of the output, unless srun has gone."""

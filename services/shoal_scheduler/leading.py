@@ -17,7 +17,7 @@ from shoal_config.model import Config, NodeStatus
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal
-from shoal_messages.mentions import of_kinds, type_name
+from shoal_messages.mentions import of_kinds
 from shoal_messages.orders import HEARTBEAT_S, heartbeat_s
 from shoal_replica import Replica
 from shoal_replica.collecting import limit_pauses
@@ -168,7 +168,7 @@ class Leader:
         self._upkeep.attend(now)
         metrics.TURNS.observe(time.monotonic() - began)
         for kind, count in Counter(map(type, events)).items():
-            metrics.EVENTS.labels(type_name(kind)).inc(count)
+            metrics.events_of(kind).inc(count)
 
     async def _take(self, message: Msg) -> Answer | None:
         try:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from operator import attrgetter
 
 from prometheus_client import REGISTRY, Gauge, Histogram
@@ -9,14 +10,21 @@ from prometheus_client import Counter as Total
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from shoal_messages.events import Event
 from shoal_messages.jobs import UNFINISHED
+from shoal_messages.mentions import type_name
 from shoal_replica import Replica
 from shoal_telemetry.monitor import SECONDS
 
 LEADING = Gauge("shoal_scheduler_leading", "1 for the leader, and 0 for a standby")
 COPIES = Gauge("shoal_log_copies", "NATS servers whose copy of the log is current")
-EVENTS = Total("shoal_events", "Events stored", ["type"])
+_EVENTS = Total("shoal_events", "Events stored", ["type"])
 TURNS = Histogram("shoal_turn_seconds", "Deciding and storing a turn", buckets=SECONDS)
+
+
+@cache
+def events_of(kind: type[Event]) -> Total:
+    return _EVENTS.labels(type_name(kind))
 
 
 class _Cluster(Collector):

@@ -28,6 +28,7 @@ from shoal_messages.queries import JobRow
 SMALL = "NodeName=n[1-4] CPUs=16 RealMemory=64000\nPartitionName=main Nodes=ALL Default=YES\n"
 PATIENCE_S = 900
 FIRST_UID = 20_000
+RACK = 100
 
 
 def mixed(count):
@@ -37,6 +38,21 @@ NodeName=n[{third + 1}-{2 * third}] CPUs=64 RealMemory=512000
 NodeName=n[{2 * third + 1}-{count}] CPUs=32 RealMemory=256000 Gres=gpu:4
 PartitionName=main Nodes=ALL Default=YES DefMemPerCPU=1000
 """
+
+
+def listed(count):
+    """As a site that has grown writes it: a line for each node, and a partition for each rack."""
+    nodes = (
+        f"NodeName=n{n} CPUs={32 << n % 2} RealMemory={256_000 + n % 997} Gres=gpu:{n % 3 * 2} "
+        f"Features=rack{n // RACK}\n"
+        for n in range(1, count + 1)
+    )
+    racks = (
+        f"PartitionName=rack{first // RACK} Nodes=n[{first + 1}-{min(first + RACK, count)}]\n"
+        for first in range(0, count, RACK)
+    )
+    main = "PartitionName=DEFAULT DefMemPerCPU=1000\nPartitionName=main Nodes=ALL Default=YES\n"
+    return "".join([*nodes, main, *racks])
 
 
 @contextmanager
@@ -209,6 +225,26 @@ def nodes(size):
         assert cluster.run("squeue -h -o '%i %t %N %S'") == running
 
 
+def site(size):
+    """The rate of `nodes` with many users, fair share, limits, partitions and wider jobs."""
+    count, users = int(10_000 * size), range(FIRST_UID, FIRST_UID + int(200 * size))
+    weights = "PriorityWeightFairshare=10000\nPriorityWeightAge=1000\nPriorityWeightJobSize=100\n"
+    with cluster_of(weights + listed(count)) as cluster:
+        simulate_nodes(cluster, count)
+        for first in users[::10]:
+            names = ",".join(map(str, range(first, first + 10)))
+            cluster.run(f"sacctmgr -i add account a{first} GrpTRES=cpu=20000")
+            cluster.run(f"sacctmgr -i add user {names} account=a{first} MaxJobs=500")
+        cluster.run("scontrol update PartitionName=main State=DOWN")
+        shapes = ["-N1"] * 5 + ["-N2", "--gpus=1", "-Crack0"]
+        for uid in users:
+            with acting_as(uid):
+                cluster.api.submit_many(varied(100, seed=uid, options=[shapes[uid % len(shapes)]]))
+        opening = "scontrol update PartitionName=main State=UP"
+        took_s = seconds(lambda: (cluster.run(opening), drain(cluster)))
+        yield "site_jobs_run_per_s", 100 * len(users) / took_s
+
+
 def planning(size):
     """How long a submission waits, while the scheduler plans and the policy changes."""
     count = int(10_000 * size)
@@ -327,7 +363,7 @@ def endurance(size):
         yield "idle_agent_percent", 100 * (cpu_s(*filter(is_alive, pids)) - before) / 30
 
 
-WORKLOADS = (api, nodes, planning, backlog, history, polling, endurance)
+WORKLOADS = (api, nodes, site, planning, backlog, history, polling, endurance)
 
 
 def main():

@@ -199,7 +199,7 @@ def hand_back_nodes(cluster):
 
 
 def figures(nodes, users, jobs_each):
-    with scale.cluster_of(POLICY + scale.mixed(nodes)) as cluster:
+    with scale.cluster_of(POLICY + scale.listed(nodes)) as cluster:
         names = populate(cluster, nodes, users, jobs_each)
         for measure in (commands, queries, operations):
             yield from measure(cluster, names)

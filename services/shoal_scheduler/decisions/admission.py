@@ -11,6 +11,7 @@ from shoal_messages.policy import Level
 from shoal_messages.requests import Caller
 from shoal_scheduler.decisions import entitlements
 from shoal_scheduler.decisions.books import Books
+from shoal_scheduler.decisions.inventory import Inventory
 from shoal_scheduler.decisions.sizing import size_in
 from shoal_state import State
 from shoal_syntax.durations import UNLIMITED, short_limit
@@ -45,7 +46,7 @@ def terms_for(books: Books, spec: JobSpec, caller: Caller, jobs: int = 0) -> tup
     `jobs` is how many it adds to the queue.
     """
     inventory, config = books.inventory, books.state.config
-    _check_names(config, spec)
+    _check_names(inventory, spec)
     entitlements.check_membership(books.state, spec)
     granted, refusals = [], []
     for name in spec.partitions:
@@ -123,7 +124,8 @@ def _check_access(partition: Partition, config: Config, caller: Caller) -> None:
         raise Refused(Error.USER_ID, "DisableRootJobs is set; submit as an ordinary user")
 
 
-def _check_names(config: Config, spec: JobSpec) -> None:
+def _check_names(inventory: Inventory, spec: JobSpec) -> None:
+    config = inventory.config
     for name in spec.partitions:
         if not config.partition(name):
             close = get_close_matches(name, [each.name for each in config.partitions], n=1)
@@ -131,7 +133,7 @@ def _check_names(config: Config, spec: JobSpec) -> None:
             hint = f"{guess}the partitions are: {_partition_names(config)}"
             raise Refused(Error.PARTITION, hint, f"invalid partition specified: {name}")
     if spec.resources.all_gres:
-        known = {GPU, *config.gres_types, *(g.name for group in config.nodes for g in group.gres)}
+        known = {GPU, *config.gres_types, *(name for name, _ in inventory.kinds)}
         if unknown := [gres.name for gres in spec.resources.all_gres if gres.name not in known]:
             hint = f"no node has {unknown[0]}; the resources are: {', '.join(sorted(known))}"
             raise Refused(Error.GRES, hint, "Invalid generic resource (gres) specification")

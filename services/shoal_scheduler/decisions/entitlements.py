@@ -1,6 +1,6 @@
 """What accounts, qualities of service and reservations let a new job have."""
 
-from shoal_config.model import NodeGroup, Partition
+from shoal_config.model import Partition
 from shoal_messages.answers import Error, Refused
 from shoal_messages.jobs import DEFAULT_QOS, JobSpec, Sizing, Terms
 from shoal_messages.limits import Measure
@@ -79,9 +79,8 @@ def check_quotas(books: Books, spec: JobSpec, terms: Terms, jobs: int) -> None:
 def small_enough(books: Books, bounds: Bounds, partition: str, minutes: int) -> NodeSet:
     """The nodes that a job could have to itself."""
 
-    def is_allowed(group: NodeGroup) -> bool:
-        whole = Sizing(cpus=group.cpus, gpus=group.gpus)
-        tres = metering.asked_for(whole, partition, books.state.config)
+    def is_allowed(cpus: int, gpus: int) -> bool:
+        tres = metering.asked_for(Sizing(cpus=cpus, gpus=gpus), partition, books.state.config)
         return not against_ever(bounds, tres, minutes)
 
-    return books.inventory.where(is_allowed)
+    return books.inventory.where(("cpus", "gpus"), is_allowed)

@@ -6,6 +6,7 @@ from copy import copy
 from functools import lru_cache, reduce
 from itertools import chain, count, groupby
 from operator import or_
+from typing import Any
 
 from shoal_config.model import Config, NodeGroup
 from shoal_messages.answers import Error, Refused
@@ -17,6 +18,9 @@ from shoal_syntax import hostlist
 from shoal_syntax.gres import GPU, Gres
 
 _FEW, _ONE = 64, ord("1")
+_MOST_EXACT_SIZES, _BAND_BITS = 32, 4
+
+Traits = tuple[str, ...]  # Attributes of a NodeGroup.
 
 natural_order = lru_cache(maxsize=hostlist.MAX_HOSTS)(hostlist.natural_order)
 
@@ -34,6 +38,7 @@ class Inventory:
         self._nodes_of: dict[NodeGroup, NodeSet] = defaultdict(int)
         for group, names in runs:
             self._nodes_of[group] |= (1 << len(names)) - 1 << self.index[names[0]]
+        self._divisions: dict[Traits, dict[Any, NodeSet]] = {}
         self.kinds = list({(g.name, g.model): 0 for group in self._nodes_of for g in group.gres})
         hardware = {group: self._hardware(group) for group in self._nodes_of}
         nodes = list(chain.from_iterable([hardware[group]] * len(names) for group, names in runs))
@@ -92,8 +97,18 @@ class Inventory:
         except ValueError as error:
             raise Refused(Error.NODE_NAME, str(error)) from None
 
-    def where(self, test: Callable[[NodeGroup], bool]) -> NodeSet:
-        return reduce(or_, (nodes for group, nodes in self._nodes_of.items() if test(group)), 0)
+    def _divided_by(self, traits: Traits) -> dict[Any, NodeSet]:
+        """A site may have a line for each node, but few that differ in any one respect."""
+        if traits not in self._divisions:
+            alike = self._divisions[traits] = defaultdict(int)
+            for group, nodes in self._nodes_of.items():
+                alike[tuple(getattr(group, name) for name in traits)] |= nodes
+        return self._divisions[traits]
+
+    def where(self, traits: Traits, test: Callable[..., bool]) -> NodeSet:
+        """The nodes for which the values of these traits pass the test."""
+        alike = self._divided_by(traits)
+        return reduce(or_, (nodes for values, nodes in alike.items() if test(*values)), 0)
 
     def groups_in(self, nodes: NodeSet) -> dict[NodeGroup, int]:
         """Each kind of node in the set, and how many there are of it."""
@@ -101,11 +116,19 @@ class Inventory:
         return {group: members.bit_count() for group, members in within.items() if members}
 
     def by_size(self, nodes: NodeSet) -> list[NodeSet]:
-        """The set, divided into nodes that are alike to a limit. The smallest come first."""
+        """The set, divided into nodes that are alike to a limit. The smallest come first.
+
+        Where memory differs from node to node, all but the least of each kind go in bands of it.
+        """
+        sizes = self._divided_by(("cpus", "gpus", "memory_mb", "cpus_per_core"))
+        present = sorted(size for size, members in sizes.items() if members & nodes)
         alike: dict[tuple[int, ...], NodeSet] = defaultdict(int)
-        for group, members in self._nodes_of.items():
-            alike[group.cpus, group.gpus, group.memory_mb, group.cpus_per_core] |= members & nodes
-        return [alike[size] for size in sorted(alike) if alike[size]]
+        least: dict[tuple[int, ...], int] = {}
+        for cpus, gpus, memory_mb, threads in present:
+            is_least = least.setdefault((cpus, gpus, threads), memory_mb) == memory_mb
+            band = memory_mb if is_least or len(present) <= _MOST_EXACT_SIZES else _top(memory_mb)
+            alike[cpus, gpus, band, threads] |= sizes[cpus, gpus, memory_mb, threads] & nodes
+        return list(alike.values())
 
     def to_slice(self, share: Share) -> Slice:
         node, gres = self.index[share.node], self._row(share.gres)
@@ -150,6 +173,11 @@ class Inventory:
         given = dict(zip(self.kinds, part.gres, strict=True))
         kinds = dict.fromkeys((gres.name, gres.model) for gres in group.gres)
         return tuple(Gres(*kind, given[kind]) for kind in kinds if given[kind])
+
+
+def _top(memory_mb: int) -> int:
+    """Of its band, which is at most an eighth of it wide."""
+    return memory_mb | (1 << max(memory_mb.bit_length() - _BAND_BITS, 0)) - 1
 
 
 def _free_gpus(

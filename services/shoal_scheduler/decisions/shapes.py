@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import ge
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,6 +19,13 @@ from shoal_syntax.quantities import MAX_COUNT
 
 MAX_TASKS_PER_NODE = 512  # With --overcommit, where CPUs set no bound.
 
+# What a node has, and the least of it that a job asks for.
+_BUILD = {
+    "sockets": "sockets_per_node",
+    "cores_per_socket": "cores_per_socket",
+    "threads_per_core": "threads_per_core",
+    "tmp_disk_mb": "tmp_disk_mb",
+}
 _UNITS = {Per.NODE: MemoryUnit.PER_NODE, Per.CPU: MemoryUnit.PER_CPU, Per.GPU: MemoryUnit.PER_GPU}
 
 
@@ -40,14 +48,8 @@ def build_requests(inventory: Inventory, shape: Shape) -> list[Request]:
     """The ways to place a shape, best first. Raises Refused if it names what does not exist."""
     asked = shape.resources
     base = _demand(inventory, shape)
-    built_so = inventory.where(
-        lambda group: (
-            group.sockets >= asked.sockets_per_node
-            and group.cores_per_socket >= asked.cores_per_socket
-            and group.threads_per_core >= asked.threads_per_core
-            and group.tmp_disk_mb >= asked.tmp_disk_mb
-        )
-    )
+    wanted = [getattr(asked, name) for name in _BUILD.values()]
+    built_so = inventory.where(tuple(_BUILD), lambda *has: all(map(ge, has, wanted)))
     preferred = _choices(inventory, asked.prefer) if asked.prefer else []
     requests = []
     for choice in preferred + _choices(inventory, asked.constraint):
@@ -64,6 +66,7 @@ def build_requests(inventory: Inventory, shape: Shape) -> list[Request]:
     return requests
 
 
+_by_size = lru_cache(maxsize=64)(Inventory.by_size)
 _cached_requests = lru_cache(maxsize=4096)(build_requests)
 
 
@@ -85,7 +88,7 @@ def grants(inventory: Inventory, shape: Shape, nodes: NodeSet) -> dict[NodeSet, 
     That can be more than it asks for: whole cores, or whole nodes.
     """
     requests, found = requests_for(inventory, shape), {}
-    for within in (nodes, *inventory.by_size(nodes)):
+    for within in (nodes, *_by_size(inventory, nodes)):
         if slices := place(inventory.idle, requests, within)[: shape.resources.min_nodes or None]:
             found[within] = inventory.tres_of(slices, shape.partition)
     return found
@@ -93,7 +96,7 @@ def grants(inventory: Inventory, shape: Shape, nodes: NodeSet) -> dict[NodeSet, 
 
 def _choices(inventory: Inventory, expression: str) -> list[constraints.Choice]:
     def nodes_with(feature: str) -> NodeSet:
-        if nodes := inventory.where(lambda group: feature in group.features):
+        if nodes := inventory.where(("features",), lambda features: feature in features):
             return nodes
         known = sorted({name for group in inventory.config.nodes for name in group.features})
         raise ValueError(f"no node has {feature}; the features are: {', '.join(known) or 'none'}")

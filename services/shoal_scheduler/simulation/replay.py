@@ -48,7 +48,7 @@ class Replay:
         self._scheduler.begin_turn(self._now)
         self._scheduler.take_office(config)
         self._scheduler.register(list(self._state.nodes), _HOST)
-        self._outcome = Outcome(sum(group.cpus for group in config.groups_by_node.values()))
+        self._outcome = Outcome(config.totals.cpus)
         self._arrivals: dict[int, Arrival] = {}
         self._endings: list[tuple[float, int, int]] = []
         self._groups = tuple({name for p in config.partitions for name in p.allow_groups})

@@ -42,7 +42,7 @@ async def run(call: Call, cluster: Cluster, values: Values, operands: list[str])
         return max(min(last or now, until) - max(first, since), 0)
 
     used = await cluster.usage(SumUsage(since, until))
-    whole = sum(group.cpus for group in config.groups_by_node.values()) * overlap(since, until)
+    whole = config.totals.cpus * overlap(since, until)
 
     def amount(seconds: float) -> object:
         return round(seconds / _UNITS[unit]) if _UNITS[unit] else f"{seconds / (whole or 1):.2%}"

@@ -73,7 +73,8 @@ async def run(call: Call, cluster: Cluster, given: Values, operands: list[str]) 
             if job:
                 held.job = job
             else:
-                await cluster.enclose(payload)
+                if not held.job:  # Or it has been resumed, and has its allocation.
+                    await cluster.enclose(payload)
                 await tenancy.allocate(replace(spec, leased=True), "hold" in values, step)
             layout = held.layout or await _start(
                 call, cluster, tenancy, step, payload, values.get("immediate")
