@@ -162,10 +162,11 @@ class Administer(Action, frozen=True):
 
 
 class Estimate(Action, frozen=True):
-    """When waiting jobs should start: these jobs and arrays, or all. Ask until not `pending`."""
+    """When waiting jobs should start. Ask until not `pending`."""
 
     as_of: float
-    jobs: tuple[int, ...] = ()
+    jobs: tuple[int, ...] = ()  # And arrays.
+    uids: tuple[int, ...] = ()  # If no job is named. With neither, it asks about all.
 
 
 class Explain(Action, frozen=True):

@@ -34,7 +34,7 @@ class Replica:
             try:
                 if not await replica._journal.holds(each.checkpoint):
                     raise ValueError("it is from another log")
-                replica.state = image.load(await snapshots.get(each))
+                replica.state = await asyncio.to_thread(image.load, await snapshots.get(each))
             except ValueError as problem:
                 where = each.checkpoint.position
                 log.warning("passed over a snapshot", position=where, cause=str(problem))

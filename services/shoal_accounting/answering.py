@@ -16,6 +16,7 @@ from prometheus_client import Histogram
 from shoal_accounting import database
 from shoal_accounting.past import Moment, Past
 from shoal_accounting.projector import Projector
+from shoal_accounting.recent_shares import RecentShares
 from shoal_accounting.rows import as_json
 from shoal_accounting.sql import Outlook, mentions, select_jobs, select_steps, sum_usage
 from shoal_accounting.standing import access, hides, policy_view
@@ -70,7 +71,7 @@ class _Behind(Exception):
 class Answering:
     def __init__(self, bus: Bus, projector: Projector, pool: database.Pool) -> None:
         self._bus, self._projector, self._pool = bus, projector, pool
-        self._past = Past(bus)
+        self._past, self._shares = Past(bus), RecentShares(projector)
 
     async def answer(self, message: Msg) -> None:
         numbers = count()
@@ -234,12 +235,13 @@ class Answering:
         if ids and not any(_is_waiting(state, job) for job in ids):
             return outlook
         if mentions(question, "priority"):
-            outlook.fair_shares = fair_shares(state, now)
+            outlook.fair_shares = fair_shares(state, now) if query.at else self._shares.at(now)
         if mentions(question, "planned_at", "planned_nodes", "start") and not (
             question.filter.history or query.at
         ):
             # Whoever asks for whole rows, as `scontrol show job` does, is not after the start.
-            action, hasty = Estimate(time.time(), ids), question.columns == JobRow._fields
+            hasty = question.columns == JobRow._fields
+            action = Estimate(time.time(), ids, question.filter.selection.uids)
             answer = await calls.ask_of_plan(
                 self._bus, query.caller, action, query.trace, hasty=hasty
             )

@@ -39,6 +39,7 @@ class Projector:
         self._bus, self._health, self._tracer = bus, health, tracer
         self._url, self._replica = bus.credentials.postgres_url, Replica(bus, _HOLDER)
         self.position = -1  # How far Postgres is known to have got.
+        self.policy_version = 0  # Moves with the configuration too.
         self._jobs_last_written = 0
         self._advanced = asyncio.Event()
         self._doubted = asyncio.Event()
@@ -104,10 +105,13 @@ class Projector:
         await replica.advance(stored.position)
         replica.state.take_changes()
         footing = Footing(replica.state)
+        self.policy_version += 1
         self._reached(stored.position)
         async with aclosing(replica.follow()) as batches:
             async for batch in batches:
-                await self._write(connection, *_fold(replica, footing, batch))
+                changes, turns = _fold(replica, footing, batch)
+                self.policy_version += changes.config
+                await self._write(connection, changes, turns)
                 self._reached(replica.checkpoint.position)
                 if len(batch) < _BUSY_TURNS:
                     await self._rest()

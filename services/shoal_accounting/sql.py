@@ -48,6 +48,10 @@ class Statement(Struct):
         self.parameters.append(value)
         return f"${len(self.parameters)}::{sql_type}"
 
+    def bind_many(self, values: tuple[int | str, ...], sql_type: str) -> str:
+        """As an array's text, since asyncpg checks each item slowly. No word may need escaping."""
+        return f"{self.bind('{' + as_json(values)[1:-1] + '}', 'text')}::{sql_type}[]"
+
     def one_of(self, expression: str, values: tuple[object, ...], sql_type: str = "text") -> None:
         if values:
             self.conditions.append(f"{expression} = ANY({self.bind(values, f'{sql_type}[]')})")
@@ -102,7 +106,7 @@ def _with_outlook(statement: Statement, source: str, config: Config, outlook: Ou
         live["priority"] = f"CASE WHEN payer = '' THEN priority ELSE {total} END"
     if outlook.estimates:
         columns = zip(*outlook.estimates, strict=True)
-        arrays = ", ".join(map(statement.bind, columns, ("bigint[]", "bigint[]", "text[]")))
+        arrays = ", ".join(map(statement.bind_many, columns, ("bigint", "bigint", "text")))
         source += (
             f" LEFT JOIN unnest({arrays}) AS plan (job, at, place) ON job = id AND state = 'PD'"
         )

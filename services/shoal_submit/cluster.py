@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, nullcontext, suppress
 from itertools import count
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -237,10 +238,14 @@ class Cluster:
         async for page in self._pages(question):
             yield _decode_rows(page)
 
-    async def jobs(self, wanted: JobFilter, *order: str) -> AsyncIterator[JobRow]:
-        async for rows in self.pages(ListJobs(wanted, JobRow._fields, order)):
+    async def jobs(
+        self, wanted: JobFilter, *order: str, columns: tuple[str, ...] = JobRow._fields
+    ) -> AsyncIterator[JobRow]:
+        """Fields that are not among the `columns` hold None."""
+        spread = itemgetter(*(columns.index(f) if f in columns else -1 for f in JobRow._fields))
+        async for rows in self.pages(ListJobs(wanted, columns, order)):
             for row in rows:
-                yield JobRow(*row)
+                yield JobRow._make(spread((*row, None)))
 
     async def confirm_name(self, names: tuple[str, ...]) -> str:
         """For -M, which can only name this cluster. Returns its name, if -M was given."""

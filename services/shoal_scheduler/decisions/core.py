@@ -171,7 +171,10 @@ class Scheduler:
         known, now = self._waiting.planner.estimates, int(books.now)
         arrays = (self.state.arrays[job] for job in action.jobs if job in self.state.arrays)
         named = {*action.jobs, *chain.from_iterable(array.unfinished for array in arrays)}
-        listed = filter(None, map(known.of, named)) if named else known.in_line
+        if not named and action.uids:
+            named = {job.id for job in books.quotas.jobs_of(action.uids)}
+        is_narrow = action.jobs or action.uids
+        listed = filter(None, map(known.of, named)) if is_narrow else known.in_line
         estimates = list(islice(listed, _MAX_ESTIMATES))
         if known.first_start < now:
             estimates = [each if each[1] >= now else (each[0], now, each[2]) for each in estimates]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 
 import msgspec
 
@@ -23,6 +24,11 @@ from shoal_syntax.tasks import TaskSet
 
 _WAIT_PATIENCE_S = 86_400  # For the cluster to come back.
 _NOTHING_TO_CANCEL = (Error.ALREADY_DONE, Error.ALREADY_FINISHED, Error.JOB_ID)
+# Those that `_job` reads. Priorities and planned starts would take long to work out.
+_COLUMNS = (
+    *("id", "array_id", "task", "tasks", "name", "username", "partition"),
+    *("state", "reason", "exit_code", "exit_signal", "hosts", "timing"),
+)
 _decode = msgspec.msgpack.Decoder(api.ApiCall).decode
 
 
@@ -69,7 +75,7 @@ async def _named(cluster: Cluster, refs: tuple[JobRef, ...]) -> list[api.Job]:
     for ref in refs:
         by_id.setdefault(ref.id, []).append(ref)
     wanted, jobs = JobFilter(Selection(refs=refs), history=True), list[api.Job]()
-    async for row in cluster.jobs(wanted, "array_id", "task"):
+    async for row in _rows(cluster, wanted):
         naming = [*by_id.get(row.id, ()), *by_id.get(row.array_id, ())]
         jobs += map(_job, filter(None, [filters.named_part(row, naming)]))
     if unknown := by_id.keys() - {each for job in jobs for each in (job.id, job.array)}:
@@ -80,7 +86,7 @@ async def _named(cluster: Cluster, refs: tuple[JobRef, ...]) -> list[api.Job]:
 async def _find(call: Call, cluster: Cluster, wanted: api.Find) -> api.Reply:
     if not wanted.ids:
         uids = await filters.ids_of(filter(None, [wanted.user]), "Invalid user")
-        rows = cluster.jobs(JobFilter(Selection(uids=uids)), "array_id", "task")
+        rows = _rows(cluster, JobFilter(Selection(uids=uids)))
         return api.Reply(jobs=[_job(row) async for row in rows])
     refs = _refs(wanted.ids)
     if not wanted.wait_s:
@@ -131,6 +137,10 @@ async def _follow(call: Call, cluster: Cluster, wanted: api.Follow) -> api.Reply
         if page.entries or finished:
             return api.Reply(events=page, finished=finished and not page.more)
         after = page.reached
+
+
+def _rows(cluster: Cluster, wanted: JobFilter) -> AsyncIterator[JobRow]:
+    return cluster.jobs(wanted, "array_id", "task", columns=_COLUMNS)
 
 
 def _job(row: JobRow) -> api.Job:
