@@ -13,11 +13,10 @@ from shoal_bus.clock import TOLERANCE_S
 from shoal_bus.connection import Bus
 from shoal_bus.log import Log, Superseded, divergence
 from shoal_bus.subjects import INBOX, ORDERS, ROLL_CALL, Role, inbox
-from shoal_config.model import Config, NodeStatus
+from shoal_config.model import Config
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Answer, Error, Refusal
-from shoal_messages.mentions import of_kinds
 from shoal_messages.orders import HEARTBEAT_S, heartbeat_s
 from shoal_replica import Replica
 from shoal_replica.collecting import limit_pauses
@@ -25,7 +24,7 @@ from shoal_scheduler import metrics
 from shoal_scheduler.beacon import Beacon
 from shoal_scheduler.decisions.core import Scheduler
 from shoal_scheduler.enclosures import Enclosures
-from shoal_scheduler.sessions import Sessions
+from shoal_scheduler.sessions import Sessions, concern_all_agents
 from shoal_scheduler.upkeep import Upkeep
 from shoal_syntax import hostlist
 from shoal_telemetry.logs import log
@@ -163,7 +162,7 @@ class Leader:
         for message, answer in answers:
             if answer:
                 await self._bus.reply(message, _encode(scheduler.completed(answer)))
-        if _concerns_agents(events, config):
+        if concern_all_agents(events, config):
             await self._call_roll()  # Agents may have new nodes to take on, or jobs to drop.
         self._upkeep.attend(now)
         metrics.TURNS.observe(time.monotonic() - began)
@@ -238,15 +237,3 @@ class Leader:
         if lost := self._sessions.silent(now):
             log.warning("nodes stopped responding", nodes=hostlist.compress(lost))
             self._scheduler.lose(lost)
-
-
-def _concerns_agents(events: list[e.Event], old: Config) -> bool:
-    """Otherwise they are left alone: requests would wait while thousands registered again."""
-    configs = (event.config for event in of_kinds(events, e.ClusterConfigured))
-    return any(_for_agents(new) != _for_agents(old) for new in configs) or any(
-        event.status is NodeStatus.DOWN for event in of_kinds(events, e.NodeStatusSet)
-    )
-
-
-def _for_agents(config: Config) -> object:
-    return config.nodes, config.rules, heartbeat_s(config)

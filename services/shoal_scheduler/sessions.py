@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
+from shoal_config.model import Config, NodeStatus
 from shoal_messages import events as e
+from shoal_messages.mentions import of_kinds
 from shoal_messages.orders import AttemptKey, Orders, heartbeat_s
 from shoal_messages.requests import Progress
 from shoal_scheduler.decisions.assignments import affected, assignments, step_assignments
@@ -112,6 +114,18 @@ class Sessions:
         if session not in self._owed:
             self._owed[session] = Orders(number=0)
         return self._owed[session]
+
+
+def concern_all_agents(events: list[e.Event], old: Config) -> bool:
+    """Otherwise they are left alone: requests would wait while thousands registered again."""
+    configs = (event.config for event in of_kinds(events, e.ClusterConfigured))
+    return any(_for_agents(new) != _for_agents(old) for new in configs) or any(
+        event.status is NodeStatus.DOWN for event in of_kinds(events, e.NodeStatusSet)
+    )
+
+
+def _for_agents(config: Config) -> object:
+    return config.nodes, config.rules, heartbeat_s(config)
 
 
 def _in_pieces(orders: Orders) -> Iterator[Orders]:

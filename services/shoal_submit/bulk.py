@@ -86,6 +86,8 @@ async def _prepare(
 ) -> tuple[Values, Variant, Submit]:
     if max(map(len, (draft.script, *draft.options))) > batch.MAX_SCRIPT_BYTES:
         raise error(f"a script may have at most {batch.MAX_SCRIPT_BYTES >> 20} MiB")
+    if any(0 in word for word in (*draft.options, *draft.arguments, draft.path)):
+        raise error("an option, an argument or a path may not hold a NUL")
     words, arguments = list(map(from_bytes, draft.options)), list(map(from_bytes, draft.arguments))
     (given, stray), path = SBATCH.parse(words), from_bytes(draft.path)
     script = batch.wrapped(given, arguments) or batch.checked(draft.script)

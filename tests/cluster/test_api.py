@@ -63,6 +63,8 @@ def test_many_jobs_each_run_their_own_command(api, lab):
         (Batch("true", options=["--time=soon"]), "Invalid --time"),
         (Batch("true", options=["--wait"]), "not an option that the API can pass on"),
         (Batch("#!/bin/sh\n#SBATCH --nonsense\n"), "nonsense"),
+        (Batch(["echo", "x\0y"]), "NUL"),
+        (Batch("true", output="a\0b"), "NUL"),
     ],
 )
 def test_submission_stops_at_the_first_refusal_and_says_what_was_taken(api, bad, cause):

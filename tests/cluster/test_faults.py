@@ -100,6 +100,23 @@ def test_a_lost_reply_is_asked_for_again_and_submits_one_job(start):
     assert cluster.run("squeue -h -o %i") == job
 
 
+def test_an_agent_leaves_a_server_that_has_fallen_silent(lab, monkeypatch):
+    monkeypatch.setattr("shoal_bus.connection._QUIET_S", 0.1)
+
+    async def story():
+        async with connect(Credentials(lab.nats_url("agent")), Role.AGENT) as bus:
+            bus.on_reconnect.append((is_back := asyncio.Event()).set)
+            with lab.stopped("nats"):
+                while bus.client.is_connected:
+                    await asyncio.sleep(0.02)
+                is_back.clear()
+            await is_back.wait()
+            await bus.client.flush()
+            return bus.client.stats["reconnects"]
+
+    assert asyncio.run(asyncio.wait_for(story(), 30)) >= 1
+
+
 def test_a_command_that_cannot_learn_its_outcome_says_so_and_does_not_run_later(start):
     cluster = start()
     with cluster.stopped("scheduler"):

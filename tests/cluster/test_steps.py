@@ -285,6 +285,20 @@ def test_where_a_node_is_the_host_jobs_and_tasks_get_their_own_cpus(start):
     assert cluster.read("first") != cluster.run(f"srun {allowed}")
 
 
+def test_what_a_step_reads_from_the_disk_is_counted(lab):
+    lab.run("dd if=/dev/zero of=big bs=1M count=32 conv=fsync status=none")
+    job = lab.submit("-W --wrap 'srun dd if=big of=/dev/null bs=1M iflag=direct'")
+    assert 32 <= float(lab.run(f"sacct -nP --units=M -o MaxDiskRead -j {job}.0")[:-1]) < 36
+
+
+def test_each_of_many_tasks_on_a_node_has_its_own_input_output_and_variables(lab):
+    for rank in range(40):
+        (lab.workdir / f"in{rank}").write_text(f"{rank}\n")
+    said = lab.run("srun -N1 -O -n40 -l -i in%t sh -c 'read it; echo $it $SLURM_PROCID'")
+    assert sorted(said.split()) == sorted(w for n in range(40) for w in (f"{n}:", f"{n}", f"{n}"))
+    assert all(len({*line.replace(":", "").split()}) == 1 for line in said.splitlines())
+
+
 def test_usage_is_each_steps_own(lab):
     spike = "perl -e 'vec($x, 1e8 * (1 + $ENV{SLURM_PROCID}), 8) = 1'"
     spin = "perl -e '1 while (times)[0] < 0.3'"

@@ -532,6 +532,27 @@ def test_a_job_takes_smaller_nodes_or_fewer_where_a_limit_has_room_for_no_more()
     assert site.nodes(site.sbatch("-N1-2 --exclusive")) == "n1"
 
 
+def test_a_job_finds_the_one_node_that_its_limit_allows_among_many_sizes():
+    lines = (f"NodeName=n{n} CPUs=4 RealMemory={64_000 + (n - 1) % 99}\n" for n in range(1, 101))
+    conf = "".join(lines) + "PartitionName=main Nodes=ALL Default=YES DefaultTime=60"
+    site = with_accounts(conf, physics="grptres=mem=64100")
+    site.sbatch("--mem=100 -w n1")
+    assert site.nodes(site.sbatch("--mem=0")) == "n100"
+
+
+def test_planned_starts_can_be_asked_for_by_user():
+    site = Simulation()
+    site.sbatch(WHOLE)
+    _, array, plain = site.sbatch(), site.sbatch("-a 1-3", BOB), site.sbatch("", BOB)
+    everyones = site.plan()
+
+    def planned_for(*uids):
+        return {job: start for job, start, _ in site.ask(r.Estimate(0, uids=uids)).estimates}
+
+    assert planned_for(BOB.uid) == {job: everyones[job][0] for job in (array, plain)}
+    assert planned_for(4242) == {}
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_no_limit_is_passed_nothing_starves_and_the_log_replays(seed):
     rng = random.Random(seed)
