@@ -30,7 +30,7 @@ from shoal_syntax import hostlist
 from shoal_telemetry.health import Health
 from shoal_telemetry.logs import log
 
-_REPORT_PAUSE_S = 0.04
+_REPORT_PAUSE_S, _LONGEST_REPORT_PAUSE_S = 0.002, 0.1  # The first for each round in hand.
 _STALE = Control(None, stop=JobState.NODE_FAIL, abandoned=True)
 _HELD = Gauge("shoal_agent_attempts", "Jobs and steps that the agent's nodes have a part in")
 _decode = msgspec.msgpack.Decoder(Orders).decode
@@ -196,7 +196,8 @@ class Agent:
             return
         if not self._unsent:
             # While there is plenty to launch, nothing is gained by freeing resources one by one.
-            pause_s = _REPORT_PAUSE_S if self._attempts.supervisors.has_work_in_hand else 0
+            rounds = self._attempts.supervisors.rounds_in_hand
+            pause_s = min(_REPORT_PAUSE_S * rounds, _LONGEST_REPORT_PAUSE_S)
             asyncio.get_running_loop().call_later(pause_s, self._work.put_nowait, "report")
         self._unsent[progress.key] = progress
 

@@ -117,8 +117,9 @@ class Supervisors:
         self._hand_out()
 
     @property
-    def has_work_in_hand(self) -> bool:
-        return len(self._errands) > 8 * _LAUNCHES_AT_ONCE
+    def rounds_in_hand(self) -> int:
+        """Of launches. Each takes a few milliseconds."""
+        return len(self._errands) // _LAUNCHES_AT_ONCE
 
     def _hand_out(self) -> None:
         while self._errands and len(self._launching) + self._being_made < _LAUNCHES_AT_ONCE:

@@ -56,7 +56,7 @@ class Supervisor:
 
 
 class Supervisors:
-    has_work_in_hand = False
+    rounds_in_hand = 0
 
     def __init__(self, _tasks, on_news, _on_lost):
         self._on_news = on_news

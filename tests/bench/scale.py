@@ -157,6 +157,12 @@ def drain(cluster):
     eventually(is_empty, PATIENCE_S)
 
 
+def finish(cluster, jobs):
+    """Polling a long queue would take a tenth of the machine, so that is left until the end."""
+    cluster.api.wait(jobs[-1])
+    drain(cluster)
+
+
 def fill_nodes(cluster, nodes):
     cluster.submit(f"-N{nodes} --exclusive -t 7-0 -o /dev/null --wrap 'sleep 3000'")
 
@@ -194,14 +200,14 @@ def nodes(size):
         batches = list(varied(jobs))
         yield (
             "separate_jobs_run_per_s",
-            jobs / seconds(lambda: (cluster.api.submit_many(batches), drain(cluster))),
+            jobs / seconds(lambda: finish(cluster, cluster.api.submit_many(batches))),
         )
         cluster.run("scontrol update PartitionName=main State=DOWN")
-        cluster.api.submit_many(batches)
+        waiting = cluster.api.submit_many(batches)
         opening = "scontrol update PartitionName=main State=UP"
         yield (
             "waiting_separate_jobs_run_per_s",
-            jobs / seconds(lambda: (cluster.run(opening), drain(cluster))),
+            jobs / seconds(lambda: (cluster.run(opening), finish(cluster, waiting))),
         )
         wide = f"-N{count} -t 5 -o /dev/null --wrap 'sleep 3000'"
         has_started_everywhere = cluster.others[0].stdout.readline
@@ -239,9 +245,10 @@ def site(size):
         shapes = ["-N1"] * 5 + ["-N2", "--gpus=1", "-Crack0"]
         for uid in users:
             with acting_as(uid):
-                cluster.api.submit_many(varied(100, seed=uid, options=[shapes[uid % len(shapes)]]))
+                shape = shapes[uid % len(shapes)]
+                waiting = cluster.api.submit_many(varied(100, seed=uid, options=[shape]))
         opening = "scontrol update PartitionName=main State=UP"
-        took_s = seconds(lambda: (cluster.run(opening), drain(cluster)))
+        took_s = seconds(lambda: (cluster.run(opening), finish(cluster, waiting)))
         yield "site_jobs_run_per_s", 100 * len(users) / took_s
 
 
