@@ -22,6 +22,7 @@ from shoal_replica import Replica
 from shoal_replica.collecting import limit_pauses
 from shoal_scheduler import metrics
 from shoal_scheduler.beacon import Beacon
+from shoal_scheduler.decisions.bursts import Burst
 from shoal_scheduler.decisions.core import Scheduler
 from shoal_scheduler.enclosures import Enclosures
 from shoal_scheduler.sessions import Sessions, concern_all_agents
@@ -31,11 +32,12 @@ from shoal_telemetry.logs import log
 
 _MESSAGES_PER_TURN = 2000
 _HOPS_FROM_SOCKET = 6
+_FROM_AGENTS = inbox(Role.AGENT)
 _encode = msgspec.msgpack.Encoder().encode
 # What each role may send. Only the subject, which the server checks, tells who is speaking.
 _DECODERS = {
     inbox(Role.SUBMIT): msgspec.msgpack.Decoder(r.Request | r.Enclosure).decode,
-    inbox(Role.AGENT): msgspec.msgpack.Decoder(r.Register | r.Report).decode,
+    _FROM_AGENTS: msgspec.msgpack.Decoder(r.Register | r.Report).decode,
     inbox(Role.ACCOUNTING): msgspec.msgpack.Decoder(r.Errand).decode,
 }
 
@@ -47,7 +49,7 @@ class Leader:
         self._bus, self._journal, self._beacon = bus, Log(bus), beacon
         self._replica, self._scheduler, self._upkeep = replica, scheduler, upkeep
         self._sessions = Sessions(scheduler.state, time.monotonic())
-        self._enclosures = Enclosures()
+        self._enclosures, self._burst = Enclosures(), Burst()
         self._inbox: deque[Msg] = deque()
         self._unanswered: dict[str, Msg] = {}  # Requests that go on over several turns.
         self._stirred = asyncio.Event()
@@ -57,7 +59,8 @@ class Leader:
 
     def _receive(self, message: Msg) -> None:
         self._inbox.append(message)
-        self._stirred.set()
+        if message.subject != _FROM_AGENTS or not self._burst.patience_s(time.monotonic()):
+            self._stirred.set()
 
     def _on_reconnect(self) -> None:
         self._out_of_touch = True
@@ -99,7 +102,10 @@ class Leader:
     async def _rest(self) -> None:
         due, longest_s = self._scheduler.next_due, self._longest_rest_s
         pause_s = longest_s if due is None else min(due - self._bus.clock.now(), longest_s)
-        if not self._inbox and pause_s > 0:
+        patience_s = self._burst.patience_s(time.monotonic())
+        can_wait = patience_s and not self._stirred.is_set()
+        if pause_s > 0 and (can_wait or not self._inbox):
+            pause_s = min(pause_s, patience_s or pause_s)
             alarm = asyncio.get_running_loop().call_later(pause_s, self._stirred.set)
             await self._stirred.wait()
             alarm.cancel()
@@ -144,6 +150,8 @@ class Leader:
         config = scheduler.state.config
         doubted, self._doubted = self._doubted, False
         arrived = [self._inbox.popleft() for _ in range(min(len(self._inbox), _MESSAGES_PER_TURN))]
+        if self._inbox:
+            self._stirred.set()
         answers = [(message, await self._take(message)) for message in arrived]
         self._take_census()
         if groups := scheduler.finish_turn():
@@ -177,6 +185,7 @@ class Leader:
             return None
         match inbound:
             case r.Request():
+                self._burst.notice(inbound.action, time.monotonic())
                 answer = self._decide(inbound)
                 log.debug("decided", request=inbound.id, job=answer.job, trace=inbound.trace)
                 # A sender that has tired of waiting is told that it goes on, and asks again.

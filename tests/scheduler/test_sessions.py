@@ -1,12 +1,14 @@
 """What agents are sent besides their work, and how often they are to speak."""
 
 import pytest
+from msgspec.structs import replace
 
 from harness.simulation import SMALL, Simulation, config_from
 from shoal_config.model import NodeStatus
 from shoal_messages import events as e
 from shoal_messages.orders import heartbeat_s
-from shoal_messages.requests import Progress
+from shoal_messages.requests import Ping, Progress
+from shoal_scheduler.decisions.bursts import Burst
 from shoal_scheduler.sessions import Sessions, concern_all_agents
 
 
@@ -57,6 +59,20 @@ def test_heartbeats_slow_down_on_a_large_cluster_but_four_fit_in_the_timeout(
 def test_the_roll_is_called_after_a_reconfiguration_that_concerns_the_agents(conf, is_called):
     change = e.ClusterConfigured(config_from(conf))
     assert concern_all_agents([change], config_from(SMALL)) == is_called
+
+
+def test_agents_wait_only_within_a_stream_of_batch_submissions():
+    burst, batch = Burst(), Simulation().submission()
+    of_srun = replace(batch, spec=replace(batch.spec, leased=True))
+
+    def patience_ms(action, at_ms):
+        burst.notice(action, at_ms / 1000)
+        return round(1000 * burst.patience_s(at_ms / 1000))
+
+    assert [patience_ms(batch, at) for at in (0, 10, 30, 100, 110)] == [0, 30, 30, 0, 30]
+    assert burst.patience_s(0.141) == 0
+    for other in (Ping(), of_srun):
+        assert [patience_ms(each, 200) for each in (other, batch, batch, other)] == [0, 0, 30, 0]
 
 
 def test_the_roll_is_called_when_a_node_is_set_down():
