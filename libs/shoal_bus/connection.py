@@ -19,7 +19,7 @@ from shoal_bus.subjects import REPLIES, ROLL_CALL, Role
 from shoal_telemetry.logs import log
 
 RETRY_PAUSE_S = 0.05
-_QUIET_S = 10
+_QUIET_S, _PONG_PATIENCE_S = 7, 6
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 # The server, or whoever should answer, is away for now.
@@ -133,15 +133,16 @@ def _tls(credentials: Credentials) -> ssl.SSLContext | None:
 
 
 async def _ping_when_quiet(client: Client) -> None:
-    """A server that falls silent is left within three times `_QUIET_S`."""
+    """A server that falls silent is left within 20 s."""
     while True:
-        before = client.stats["in_msgs"], client.stats["reconnects"]
+        received = client.stats["in_msgs"]
         await asyncio.sleep(_QUIET_S)
-        if client.is_connected and client.stats["in_msgs"] == before[0]:
+        if client.is_connected and client.stats["in_msgs"] == received:
+            reconnections = client.stats["reconnects"]
             try:
-                await client.flush(_QUIET_S)
+                await client.flush(_PONG_PATIENCE_S)
             except TRANSIENT:
-                if client.stats["reconnects"] == before[1]:
+                if client.stats["reconnects"] == reconnections:
                     await client.force_reconnect()
 
 

@@ -1,10 +1,10 @@
 """The state as bytes. Pickled, because its parts share objects and are compared by identity."""
 
 import gc
+import gzip
 import io
 import operator
 import pickle
-import zlib
 from enum import Enum
 from functools import cache
 from hashlib import sha256
@@ -40,7 +40,7 @@ def build() -> str:
 
 
 def dump(state: State) -> bytes:
-    return zlib.compress(pickle.dumps(replace(state, changes=Changes()), protocol=5), level=1)
+    return gzip.compress(pickle.dumps(replace(state, changes=Changes()), protocol=5), 1, mtime=0)
 
 
 class _DataOnly(pickle.Unpickler):
@@ -58,9 +58,10 @@ class _DataOnly(pickle.Unpickler):
 
 
 def load(data: bytes) -> State:
+    """It is unpacked piece by piece, so other threads get their turns."""
     gc.disable()  # It would search the growing state again and again, and find nothing.
     try:
-        state: State = _DataOnly(io.BytesIO(zlib.decompress(data))).load()
+        state: State = _DataOnly(gzip.GzipFile(fileobj=io.BytesIO(data))).load()
         gc.freeze()
     except Exception as problem:  # Unpickling can raise anything.
         raise ValueError(f"it cannot be read: {problem}") from None

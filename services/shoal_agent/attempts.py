@@ -172,7 +172,8 @@ class Attempts:
         if isinstance(supervisor, OSError):
             self._blame_node(attempt, supervisor)
             return
-        supervisor.key, launch.control = launch.key, attempt.control or launch.control
+        launch.control = attempt.control or launch.control  # It may have changed meanwhile.
+        supervisor.key = launch.key
         supervisor.send(launch)
         self._hand_to(attempt, supervisor)
 
@@ -200,7 +201,7 @@ class Attempts:
         try:
             material = await self._material(job, payload, _devices(job))
             launch = launches.step(job, step, material, self.seen)
-        except (LookupError, ValueError, CannotStart) as error:
+        except (LookupError, ValueError) as error:
             self._close(attempt, ended_at=time.time(), fault=Fault.LAUNCH, detail=str(error))
             return
         if parent.progress.vacated:

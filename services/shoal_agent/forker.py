@@ -58,7 +58,7 @@ def _serve(line: socket, child_exits: int, own_kb: int) -> NoReturn:
         if may_reap and watch.poll()[0][0] == child_exits:
             os.read(child_exits, _SIGNAL_BYTES)
             exits, has_children = libc.reap(_MOST_EXITS_AT_ONCE)
-            if exits:
+            if exits or not has_children:  # A full report cannot tell if it had the last.
                 parcels.send(line, REPORT.pack(has_children, own_kb) + exits)
                 # What is left stays in /proc until the supervisor has had a look at it.
                 may_reap = not has_children

@@ -37,12 +37,10 @@ from shoal_messages.usage import Exit, Usage
 
 def supervise(listener: socket.socket, children: Children) -> None:
     """Takes one attempt after another, until it is idle with no agent."""
-    link = Link(reactor := new_reactor(children), listener)
-    kit, answers, step_supervisors = (
-        Kit(reactor, link, children, spool.Scribe()),
-        Answers(),
-        StepSupervisors(),
-    )
+    reactor = new_reactor(children)
+    link = Link(reactor, listener)
+    kit = Kit(reactor, link, children, spool.Scribe())
+    answers, step_supervisors = Answers(), StepSupervisors()
     reactor.turn()
     while link.inbox or link.connected:
         if not link.inbox:
@@ -140,7 +138,8 @@ class JobDuty(Duty):
         self._tally, launched_at = Tally(), time.time()
         status = self._wait_for(self._script)
         self.end_if_out_of_memory()
-        self._script, failure = 0, self._answers.conclude(aloud=True)
+        self._script = 0
+        failure = self._answers.conclude(aloud=True)
         # What it started may have been killed with it, and is not in the tally until it is reaped.
         unreaped = self.children.alive(self.spared)
         ending = Exit(max(status, 0), max(-status, 0), self._tally.usage(0, "", unreaped))

@@ -4,10 +4,11 @@ import posixpath
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from shoal_agent import environments
 from shoal_agent.gpus import Gpu
-from shoal_agent.wire import Account, LaunchStep, Script, Setting, Task
+from shoal_agent.wire import Account, LaunchStep, Script, Setting, StepSetting, Task
 from shoal_config.model import NodeRules
 from shoal_messages import variables as slurm
 from shoal_messages.events import Checkpoint
@@ -59,20 +60,22 @@ class Material(Struct, frozen=True):
     devices: Devices
 
 
-def _setting(job: Assignment, given: Material, variables: slurm.Variables, workdir: str) -> Setting:
-    payload, site = given.payload, given.site
-    environment = {b"TMPDIR": b"/tmp", **payload.environment, **variables}
-    if site.socket:
-        environment[b"SHOAL_SOCKET"] = site.socket.encode()
+def _setting(job: Assignment, given: Material, workdir: str) -> Setting:
     return Setting(
         account=given.account,
-        environment=environments.pack(environment),
-        login_environment=payload.login_environment,
-        commands_folder=site.commands_folder,
+        login_environment=given.payload.login_environment,
+        commands_folder=given.site.commands_folder,
         workdir=to_bytes(workdir),
-        umask=payload.umask,
-        limits=_propagated(payload, job.rules),
+        umask=given.payload.umask,
+        limits=_propagated(given.payload, job.rules),
     )
+
+
+def _environment(given: Material) -> slurm.Variables:
+    environment = {b"TMPDIR": b"/tmp", **given.payload.environment}
+    if given.site.socket:
+        environment[b"SHOAL_SOCKET"] = given.site.socket.encode()
+    return environment
 
 
 def _propagated(payload: Payload, rules: NodeRules) -> dict[str, int]:
@@ -96,9 +99,12 @@ def script(job: Assignment, given: Material) -> Script:
     stdin, stdout, stderr = map(
         to_bytes, spec.files(job.job, *_place_in_array(job), job.share.node)
     )
-    variables = slurm.of_script(job) | given.devices.variables(job.share.gpu_indexes)
+    environment = _environment(given)
+    environment |= slurm.of_script(job)
+    environment |= given.devices.variables(job.share.gpu_indexes)
     return Script(
-        setting=_setting(job, given, variables, spec.workdir),
+        setting=_setting(job, given, spec.workdir),
+        environment=environments.pack(environment),
         content=given.payload.script,
         arguments=given.payload.arguments,
         stdin=stdin,
@@ -124,7 +130,9 @@ def step(job: Assignment, step: StepAssignment, given: Material, seen: Checkpoin
         checkpoint=seen,
         control=step.control,
         spec=spec,
-        setting=_setting(job, given, of_step, spec.workdir),
+        setting=StepSetting(
+            *astuple(_setting(job, given, spec.workdir)), _environment(given), of_step
+        ),
         tasks=tasks,
         nodes=hostlist.expand(step.nodelist),
         ranks=ranks,

@@ -22,6 +22,7 @@ _LIMITS = {
 
 def of_user(
     argv: tuple[bytes, ...],
+    environment: bytes,
     setting: Setting,
     cgroup: Cgroup | None,
     cpus: Sequence[int],
@@ -29,7 +30,7 @@ def of_user(
 ) -> Program:
     return Program(
         argv,
-        setting.environment,
+        environment,
         user=identity(setting.account),
         cgroup_door=cgroup.door if cgroup else "",
         cpus=cpus,
@@ -50,7 +51,8 @@ def of_script(
     script: Script, path: bytes, cgroup: Cgroup | None, cpus: Sequence[int], prolog: str
 ) -> Program:
     first_line = script.content[:200].partition(b"\n")[0].decode(errors="replace")
-    program = of_user((path, *script.arguments), script.setting, cgroup, cpus, [prolog])
+    argv = path, *script.arguments
+    program = of_user(argv, script.environment, script.setting, cgroup, cpus, [prolog])
     program.files, program.append = (script.stdin, script.stdout, script.stderr), script.append
     program.complaint = f"cannot run the script, which starts {first_line}"
     return program

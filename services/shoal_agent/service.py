@@ -30,7 +30,7 @@ from shoal_syntax import hostlist
 from shoal_telemetry.health import Health
 from shoal_telemetry.logs import log
 
-_REPORT_PAUSE_S, _LONGEST_REPORT_PAUSE_S = 0.002, 0.1  # The first for each round in hand.
+_REPORT_PAUSE_S_PER_ROUND, _LONGEST_REPORT_PAUSE_S = 0.002, 0.1
 _STALE = Control(None, stop=JobState.NODE_FAIL, abandoned=True)
 _HELD = Gauge("shoal_agent_attempts", "Jobs and steps that the agent's nodes have a part in")
 _decode = msgspec.msgpack.Decoder(Orders).decode
@@ -79,7 +79,7 @@ class Agent:
         self._health, self._heartbeat_s = health, float(HEARTBEAT_S)
         self._name = secrets.token_hex(8)
         self._session, self._expected, self._clock_is_checked = "", 0, False
-        self._doubts_reports = False  # The next orders will tell which have been heard.
+        self._doubts_reports = False  # After a heartbeat, whose answer acknowledges most of them.
         self._listed: set[AttemptKey] | None = set()  # Until the session's list is complete.
 
     async def run(self) -> None:
@@ -197,7 +197,7 @@ class Agent:
         if not self._unsent:
             # While there is plenty to launch, nothing is gained by freeing resources one by one.
             rounds = self._attempts.supervisors.rounds_in_hand
-            pause_s = min(_REPORT_PAUSE_S * rounds, _LONGEST_REPORT_PAUSE_S)
+            pause_s = min(_REPORT_PAUSE_S_PER_ROUND * rounds, _LONGEST_REPORT_PAUSE_S)
             asyncio.get_running_loop().call_later(pause_s, self._work.put_nowait, "report")
         self._unsent[progress.key] = progress
 

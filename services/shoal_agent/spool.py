@@ -27,7 +27,7 @@ SUPERVISORS = "supervisors"
 _ATTEMPTS = "attempts"
 _SCRIPTS = "scripts"
 _SEEN = "seen"
-_RECORDS_PER_FILE = 200
+_FILE_BYTES, _ATTEMPT_BYTES = 64 << 10, 8 << 10
 _SCRIPT_MODE = 0o500
 
 
@@ -74,30 +74,35 @@ class Scribe:
 
     def __init__(self) -> None:
         self._file: int | None = None
-        self._room = 0  # For more records in it.
+        self._room = 0  # Bytes that are set aside in it, so that a full disk loses no result.
         self._last_record = self._last_script = ""
 
     def begin(self, record: Record) -> None:
         """Fails if the attempt has a record already."""
         path = f"{_ATTEMPTS}/{_name(record.progress.key)}"
-        if not (self._room and _link(self._last_record, path)):
-            self._close()
-            self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            self._room = _RECORDS_PER_FILE
-        self._last_record, self._room = path, self._room - 1
+        if self._room < _ATTEMPT_BYTES or not _link(self._last_record, path):
+            self._start_file(path)
+        self._last_record = path
         self.save(record)
 
-    def _close(self) -> None:
+    def _start_file(self, path: str) -> None:
         if self._file is not None:
             os.close(self._file)
         self._file, self._room = None, 0
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        os.posix_fallocate(self._file, 0, _FILE_BYTES)
+        self._room = _FILE_BYTES
 
     def save(self, record: Record) -> None:
         """Appends, so that a write that fails half way leaves the version before it."""
-        room, self._room = self._room, 0  # Nothing could be read after such a write.
-        if self._file is not None:
-            _write(self._file, frame(record))
-        self._room = room
+        if self._file is None:  # It could not begin, so nothing was started.
+            return
+        try:
+            _write(self._file, version := frame(record))
+        except OSError:
+            self._room = 0  # What followed could not be read.
+            raise
+        self._room -= len(version)
 
     def write_script(self, key: AttemptKey, content: bytes, uid: int, gid: int) -> bytes:
         path = f"{_SCRIPTS}/{_name(key)}"
@@ -158,7 +163,7 @@ def _read(name: str) -> Record | None:
         frames = take_frames(bytearray(path.read_bytes()))
     except OSError:
         return None
-    with suppress(ValueError):
+    with suppress(ValueError):  # At the unused space, or at a failed write.
         for record in map(_decode, frames):
             latest = record if _name(record.progress.key) == name else latest
     if not latest:  # Never fully written, so nothing was started.

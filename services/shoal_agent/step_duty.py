@@ -161,9 +161,13 @@ class StepDuty(Duty):
                 world, self.reactor, self.children, self._relay.gather, self._abort_for_mpi
             )
             self._relay.on_deserted = partial(self._abort_for_mpi, 0, 1, _DESERTED)
-        common, numbered = environments.unpack(launch.setting.environment), enumerate(launch.tasks)
-        size = len(launch.setting.environment) + sum(map(len, launch.tasks[0].argv))
-        at_once = min(_BATCH_BYTES // size + 1, _BATCH_TASKS)
+        self._fork_tasks()
+
+    def _fork_tasks(self) -> None:
+        launch = self._launch
+        common = launch.setting.environment | launch.setting.variables
+        size = sum(map(len, (*common.values(), *launch.tasks[0].argv)))
+        at_once, numbered = min(_BATCH_BYTES // size + 1, _BATCH_TASKS), enumerate(launch.tasks)
         try:
             while batch := list(islice(numbered, at_once)):
                 with ExitStack() as held:
@@ -181,13 +185,13 @@ class StepDuty(Duty):
         launch, rules, environment = self._launch, self._given.rules, common | task.variables
         cpus = cpus_of_task(launch.spec.cpu_bind, self._given.cpus, local, len(launch.tasks))
         prologs = rules.task_prolog, launch.spec.task_prolog
-        program = programs.of_user(task.argv, launch.setting, self.cgroup, cpus, prologs)
-        program.terminal = self._stdio.has_terminal(task)
         if self._display:
             environment[b"DISPLAY"] = self._display.name
         if self._wireup:
             environment |= self._wireup.prepare(task.rank)
-        program.environment = environments.pack(environment)
+        packed = environments.pack(environment)
+        program = programs.of_user(task.argv, packed, launch.setting, self.cgroup, cpus, prologs)
+        program.terminal = self._stdio.has_terminal(task)
         paths = filter(None, (launch.spec.task_epilog, rules.task_epilog))
         epilogs = [programs.after(program, path) for path in paths]
         descriptors = held.enter_context(self._stdio.connected(task))

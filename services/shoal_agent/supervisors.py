@@ -31,6 +31,7 @@ Errand = Callable[["Supervisor | OSError"], None]  # Given a supervisor, or why 
 class Supervisor(asyncio.Protocol):
     def __init__(self, pool: "Supervisors", path: str, key: AttemptKey | None) -> None:
         self._pool, self._path, self.key = pool, path, key
+        self.is_own = False  # One that an earlier agent made has that agent's code and limits.
         self._buffer = bytearray()
         self.heard_from = asyncio.Event()
 
@@ -113,7 +114,10 @@ class Supervisors:
 
     def take_back(self, supervisor: Supervisor) -> None:
         self._launching.pop(supervisor, None)
-        self.idle[supervisor] = None
+        if supervisor.is_own:
+            self.idle[supervisor] = None
+        else:
+            supervisor.dismiss()
         self._hand_out()
 
     @property
@@ -155,6 +159,7 @@ class Supervisors:
         listener, path = spool.listen()
         with listener:
             supervisor = await self._connect(path)
+            supervisor.is_own = True
             socket.send_fds(self._to_launcher, [b"."], [listener.fileno()])
         return supervisor
 

@@ -1,4 +1,7 @@
-"""What the agent and its supervisors say to each other, in length-prefixed frames."""
+"""What the agent and its supervisors say to each other, in length-prefixed frames.
+
+A supervisor outlives an upgrade, so older code must be able to read all but `Launch`.
+"""
 
 from collections.abc import Iterator
 
@@ -27,7 +30,6 @@ class Setting(Struct):
     """The surroundings in which a user's program starts."""
 
     account: Account
-    environment: bytes  # Packed: the user's, with Shoal's. It goes over any login environment.
     login_environment: bool
     commands_folder: str  # Kept on PATH when the environment is a fresh one.
     workdir: bytes
@@ -35,8 +37,14 @@ class Setting(Struct):
     limits: dict[str, int]
 
 
+class StepSetting(Setting):
+    environment: dict[bytes, bytes]  # The user's, which goes over any login environment.
+    variables: dict[bytes, bytes]  # Shoal's, which go over both.
+
+
 class Script(Struct):
     setting: Setting
+    environment: bytes  # Packed.
     content: bytes
     arguments: tuple[bytes, ...]
     stdin: bytes
@@ -74,7 +82,7 @@ class LaunchStep(Struct, tag=True):
     checkpoint: Checkpoint
     control: Control
     spec: StepSpec
-    setting: Setting
+    setting: StepSetting
     tasks: list[Task]
     nodes: list[str]
     ranks: list[list[int]]

@@ -197,12 +197,14 @@ class Leader:
                 self._enclosures.keep(inbound)
             case r.Register():
                 await self._register(inbound)
-            case r.Report() if self._sessions.knows(inbound.session):
+            case r.Report() if not self._sessions.knows(inbound.session):
+                self._sessions.refuse(inbound.session)
+            case r.Report() if not inbound.progress:
+                self._sessions.note_heartbeat(inbound.session, time.monotonic())
+            case r.Report():
                 for news in inbound.progress:
                     self._scheduler.hear(news)
-                self._sessions.heard(inbound.session, inbound.progress, time.monotonic())
-            case r.Report():
-                self._sessions.refuse(inbound.session)
+                self._sessions.note_progress(inbound.session, inbound.progress)
         return None
 
     async def _register(self, agent: r.Register) -> None:

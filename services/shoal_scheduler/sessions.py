@@ -39,8 +39,8 @@ class Sessions:
                     del self._open[self._of_node[name]]
             self._of_node[name] = session
         self._open[session] = _Session(set(nodes))
-        self.heard(session, finished, now)
-        self.heard(session, [], now)
+        self.note_progress(session, finished)
+        self.note_heartbeat(session, now)
         self._orders_for(session).complete = True
 
     def close_all(self, now: float) -> None:
@@ -54,18 +54,21 @@ class Sessions:
     def knows(self, session: str) -> bool:
         return session in self._open
 
-    def heard(self, session: str, progress: list[Progress], now: float) -> None:
-        """A heartbeat is answered, so that the agent learns if it has missed orders.
+    def note_heartbeat(self, session: str, now: float) -> None:
+        """It is answered, so that the agent learns if it has missed orders."""
+        self._heard.update(dict.fromkeys(self._open[session].nodes, now))
+        self._acknowledge(session)
 
-        Ends are acknowledged in that answer, which saves a message for each job.
-        """
+    def note_progress(self, session: str, progress: list[Progress]) -> None:
+        """Ends are mostly acknowledged with a heartbeat, which saves a message for each job."""
         known = self._open[session]
         known.ended += [news.key for news in progress if news.vacated]
-        if not progress:
-            self._heard.update(dict.fromkeys(known.nodes, now))
-        if not progress or len(known.ended) >= _MOST_UNACKNOWLEDGED:
-            self._orders_for(session).forget += known.ended
-            known.ended = []
+        if len(known.ended) >= _MOST_UNACKNOWLEDGED:
+            self._acknowledge(session)
+
+    def _acknowledge(self, session: str) -> None:
+        self._orders_for(session).forget += self._open[session].ended
+        self._open[session].ended = []
 
     def forgive_silence(self, now: float) -> None:
         self._heard = dict.fromkeys(self._heard, now)

@@ -102,6 +102,7 @@ def test_a_lost_reply_is_asked_for_again_and_submits_one_job(start):
 
 def test_an_agent_leaves_a_server_that_has_fallen_silent(lab, monkeypatch):
     monkeypatch.setattr("shoal_bus.connection._QUIET_S", 0.1)
+    monkeypatch.setattr("shoal_bus.connection._PONG_PATIENCE_S", 0.1)
 
     async def story():
         async with connect(Credentials(lab.nats_url("agent")), Role.AGENT) as bus:
@@ -109,6 +110,7 @@ def test_an_agent_leaves_a_server_that_has_fallen_silent(lab, monkeypatch):
             with lab.stopped("nats"):
                 while bus.client.is_connected:
                     await asyncio.sleep(0.02)
+                monkeypatch.undo()
                 is_back.clear()
             await is_back.wait()
             await bus.client.flush()

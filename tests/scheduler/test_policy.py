@@ -540,6 +540,17 @@ def test_a_job_finds_the_one_node_that_its_limit_allows_among_many_sizes():
     assert site.nodes(site.sbatch("--mem=0")) == "n100"
 
 
+@pytest.mark.parametrize("limit", ["maxtres", "grptres"])
+@pytest.mark.parametrize("small_enough", [2, 17, 42])
+def test_a_job_finds_a_node_that_its_limit_allows_within_a_band_of_sizes(limit, small_enough):
+    memory = {n: 65_000 - n for n in range(1, 43)} | {0: 32_000, small_enough: 62_000}
+    conf = "".join(f"NodeName=n{n} CPUs=4 RealMemory={memory[n]}\n" for n in sorted(memory))
+    conf += "PartitionName=main Nodes=ALL Default=YES DefaultTime=60"
+    site = with_accounts(conf, physics=f"{limit}=mem=63000")
+    site.sbatch("--mem=100 -w n0", BOB)
+    assert site.nodes(site.sbatch("--mem=0")) == f"n{small_enough}"
+
+
 def test_planned_starts_can_be_asked_for_by_user():
     site = Simulation()
     site.sbatch(WHOLE)

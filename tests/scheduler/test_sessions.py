@@ -25,13 +25,13 @@ def test_ends_are_acknowledged_at_registration_at_heartbeats_and_when_many_have_
     sessions = Sessions(Simulation().state, now=0)
     sessions.open("agent", ["n1"], ends(1), now=0)
     assert forgotten(sessions) == [[1]]
-    sessions.heard("agent", [*ends(2), Progress(3, 0, "n1", prepared=True)], now=1)
+    sessions.note_progress("agent", [*ends(2), Progress(3, 0, "n1", prepared=True)])
     assert forgotten(sessions) == []
-    sessions.heard("agent", [], now=2)
+    sessions.note_heartbeat("agent", now=2)
     assert forgotten(sessions) == [[2]]
-    sessions.heard("agent", ends(*range(10, 300)), now=3)
+    sessions.note_progress("agent", ends(*range(10, 300)))
     assert forgotten(sessions) == [[*range(10, 300)]]
-    sessions.heard("agent", [], now=4)
+    sessions.note_heartbeat("agent", now=4)
     assert forgotten(sessions) == [[]]
 
 

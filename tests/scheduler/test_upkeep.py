@@ -1,5 +1,5 @@
+import gzip
 import pickle
-import zlib
 
 import pytest
 
@@ -27,7 +27,7 @@ def test_a_snapshot_holds_the_whole_state_and_what_its_parts_share():
 
 def test_a_snapshot_can_hold_nothing_but_data():
     with pytest.raises(ValueError, match=r"may not hold builtins\.print"):
-        image.load(zlib.compress(pickle.dumps(print)))
+        image.load(gzip.compress(pickle.dumps(print)))
 
 
 def test_snapshots_thin_out_with_age():

@@ -14,6 +14,7 @@ from shoal_scheduler.decisions.ordering import Entry
 from shoal_scheduler.decisions.pacing import NODES_PER_UNIT, PER_SEARCH, Pace
 from shoal_scheduler.decisions.quotas import Bound, demand
 from shoal_scheduler.decisions.reserving import before_closing
+from shoal_scheduler.decisions.shapes import up_to_each_memory
 from shoal_syntax.durations import MAX_MINUTES, UNLIMITED
 
 _NEVER = 2**62
@@ -157,11 +158,29 @@ class Bookings:
         if fewer := bisect_left(counts, True, key=lambda n: not affords(slices[:n], minutes)):
             choices = [nodes_in(slices[: counts[fewer - 1]]), *choices]
         for within in choices:
-            shorter = self.longest(lane, entry.least_seconds // 60, minutes, within)
-            if shorter and affords(others := self.plan.found(), shorter):
-                return others, shorter
+            if found := self._affordable(entry, minutes, within):
+                return found
         passes_limit(self._books, lane, slices[:least], minutes)
         return [], 0
+
+    def _affordable(
+        self, entry: Entry, most_minutes: int, within: NodeSet
+    ) -> tuple[list[Slice], int] | None:
+        """For a job that takes its nodes' memory, it bisects for ones that have little enough."""
+        lane, inventory = entry.lane, self._books.inventory
+        parts = up_to_each_memory(inventory, within) if lane.takes_all_memory else [within]
+        low, high, at = 0, len(parts), len(parts) - 1
+        while low < high:
+            if not (
+                minutes := self.longest(lane, entry.least_seconds // 60, most_minutes, parts[at])
+            ):
+                low = at + 1
+            elif self.can_afford(lane, slices := self.plan.found(), minutes):
+                return slices, minutes
+            else:
+                high = at
+            at = (low + high) // 2
+        return None
 
     def _longest_as_booked(self, entry: Entry) -> int:
         """As `longest`, on the nodes of its booking if that is due: those behind count on that."""

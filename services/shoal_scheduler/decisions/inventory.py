@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import lru_cache, reduce
-from itertools import chain, count, groupby
+from itertools import accumulate, chain, count, groupby
 from operator import or_
 from typing import Any
 
@@ -118,17 +118,20 @@ class Inventory:
     def by_size(self, nodes: NodeSet) -> list[NodeSet]:
         """The set, divided into nodes that are alike to a limit. The smallest come first.
 
-        Where memory differs from node to node, all but the least of each kind go in bands of it.
+        Where memory differs from node to node, it is taken in bands.
         """
         sizes = self._divided_by(("cpus", "gpus", "memory_mb", "cpus_per_core"))
         present = sorted(size for size, members in sizes.items() if members & nodes)
         alike: dict[tuple[int, ...], NodeSet] = defaultdict(int)
-        least: dict[tuple[int, ...], int] = {}
         for cpus, gpus, memory_mb, threads in present:
-            is_least = least.setdefault((cpus, gpus, threads), memory_mb) == memory_mb
-            band = memory_mb if is_least or len(present) <= _MOST_EXACT_SIZES else _top(memory_mb)
+            band = memory_mb if len(present) <= _MOST_EXACT_SIZES else _top(memory_mb)
             alike[cpus, gpus, band, threads] |= sizes[cpus, gpus, memory_mb, threads] & nodes
         return list(alike.values())
+
+    def up_to_each_memory(self, nodes: NodeSet) -> list[NodeSet]:
+        """Growing parts of the set: those with the least memory, then those with the next too."""
+        alike = sorted(self._divided_by(("memory_mb",)).items())
+        return list(accumulate(filter(None, (members & nodes for _, members in alike)), or_))
 
     def to_slice(self, share: Share) -> Slice:
         node, gres = self.index[share.node], self._row(share.gres)

@@ -12,7 +12,7 @@ from shoal_messages.answers import Error, Refused
 from shoal_messages.jobs import JobSpec, Reason, Terms
 from shoal_messages.limits import Measure
 from shoal_messages.policy import Tres
-from shoal_placement import NodeSet, Slice, Stock, Wish, nodes_in
+from shoal_placement import MemoryUnit, NodeSet, Slice, Stock, Wish, nodes_in
 from shoal_scheduler.decisions.books import Books
 from shoal_scheduler.decisions.entitlements import small_enough
 from shoal_scheduler.decisions.pacing import PER_LANE, PER_LAYOUT
@@ -110,7 +110,9 @@ class Lane:
         self.booked_wishes = self.wishes
         is_sized = any(bound.limit.is_by_resource for bound in bounds)
         given = grants(inventory, shape, self.nodes) if is_sized else {}
-        self.sizes = list(given)[1:] if len(set(given.values())) > 1 else []
+        self.takes_all_memory = requests[0].demand.memory_unit is MemoryUnit.ALL
+        may_vary = self.takes_all_memory or len(set(given.values())) > 1
+        self.sizes = (list(given)[1:] or list(given)) if may_vary else []
         for tres in {each for each in given.values() if not against_ever(bounds, each, minutes)}:
             self.expect(books, tres)
         self._laid_out = books.layout_version

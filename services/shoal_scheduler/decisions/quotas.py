@@ -1,8 +1,8 @@
 """The limits that bind a job, and what is counted against them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from operator import add, sub
 from typing import Any, NamedTuple
 
@@ -151,6 +151,8 @@ class Quotas:
         self._discards.add(self._bounds, len(self._bounds))
         self._bounds = {}
         self._spent: dict[Counted, tuple[float, list[float]]] = {}
+        self._metered: dict[Counted, list[Payer]] = defaultdict(list)
+        self._meters_filed = 0
         outline, self._outline = self._outline, _outline_of(self._state)
         named = dict.fromkeys(map(_label_of, changed or ()))
         moved = [label for label, _ in sorted(outline ^ self._outline)]
@@ -392,14 +394,19 @@ class Quotas:
     def minutes_spent(self, bound: Bound, now: float) -> float:
         state, counted = self._state, bound.counted
         if self._spent.get(counted, (None,))[0] != now:
-            readings = [
-                meter.read(now, state.config)
-                for key, meter in state.meters.items()
-                if key == counted
-                or (key[0] != QOS and any(e.key == counted for e in state.register.lineage(key)))
-            ]
+            meters = map(state.meters.__getitem__, self._metered_under(counted))
+            readings = [meter.read(now, state.config) for meter in meters]
             self._spent[counted] = now, list(map(sum, zip(Tres(), *readings, strict=True)))
         return self._spent[counted][1][bound.resource] / 60
+
+    def _metered_under(self, counted: Counted) -> Collection[Payer]:
+        meters, register = self._state.meters, self._state.register
+        for key in islice(reversed(meters), len(meters) - self._meters_filed):  # None is removed.
+            above = () if key[0] == QOS else register.lineage(key)
+            for owner in {key, *(each.key for each in above)}:
+                self._metered[owner].append(key)
+        self._meters_filed = len(meters)
+        return self._metered.get(counted, ())
 
 
 def _is_on_all_submissions(limit: Limit) -> bool:

@@ -67,6 +67,7 @@ def build_requests(inventory: Inventory, shape: Shape) -> list[Request]:
 
 
 _by_size = lru_cache(maxsize=64)(Inventory.by_size)
+up_to_each_memory = lru_cache(maxsize=64)(Inventory.up_to_each_memory)
 _cached_requests = lru_cache(maxsize=4096)(build_requests)
 
 
