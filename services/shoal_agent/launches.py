@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from shoal_agent import environments
 from shoal_agent.gpus import Gpu
@@ -125,14 +125,13 @@ def step(job: Assignment, step: StepAssignment, given: Material, seen: Checkpoin
         files = _files(job, step, rank, sum(counts))
         tasks.append(Task(rank, _argv(given.payload, rank), variables, files))
     has_own_limit = job.rules.enforce_memory and share.memory_mb != job.share.memory_mb
+    setting = asdict(_setting(job, given, spec.workdir))
     return LaunchStep(
         key=step.key,
         checkpoint=seen,
         control=step.control,
         spec=spec,
-        setting=StepSetting(
-            *astuple(_setting(job, given, spec.workdir)), _environment(given), of_step
-        ),
+        setting=StepSetting(**setting, environment=_environment(given), variables=of_step),
         tasks=tasks,
         nodes=hostlist.expand(step.nodelist),
         ranks=ranks,

@@ -2,13 +2,15 @@
 
     beside_slurm.py [--scale N] [WORKLOAD ...]
 
-Then the array runs on HyperQueue.
+Then bare Python is timed, and the array runs on HyperQueue.
 """
 
 import json
 import subprocess
 import sys
 from pathlib import Path
+
+from commands import median_ms
 
 HERE = Path(__file__).parent
 TUNING = (
@@ -39,5 +41,6 @@ def compare(peer, theirs, ours):
 if __name__ == "__main__":
     slurm, shoal = figures(SLURM), figures(SHOAL)
     compare("Slurm", slurm, shoal)
+    print(f"python -c pass, ms {median_ms(200, '/usr/bin/python3', '-c', 'pass'):.1f}", flush=True)
     if "array_jobs_per_s" in shoal:
         compare("HyperQueue", figures(HYPERQUEUE), shoal)
