@@ -14,6 +14,7 @@ import os
 import socket
 import stat
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -158,17 +159,17 @@ def record_of(key: AttemptKey) -> Record | None:
 
 
 def _read(name: str) -> Record | None:
-    path, latest = Path(_ATTEMPTS, name), None
+    path = Path(_ATTEMPTS, name)
     try:
-        frames = take_frames(bytearray(path.read_bytes()))
+        versions = list(takewhile(bool, take_frames(bytearray(path.read_bytes()))))
     except OSError:
         return None
-    with suppress(ValueError):  # At the unused space, or at a failed write.
-        for record in map(_decode, frames):
-            latest = record if _name(record.progress.key) == name else latest
-    if not latest:  # Never fully written, so nothing was started.
-        path.unlink()
-    return latest
+    for version in reversed(versions):
+        with suppress(ValueError):  # A write that failed.
+            if _name((record := _decode(version)).progress.key) == name:
+                return record
+    path.unlink()  # Never fully written, so nothing was started.
+    return None
 
 
 def note_seen(checkpoint: Checkpoint) -> None:
