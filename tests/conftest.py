@@ -10,6 +10,8 @@ import pytest
 from hypothesis import settings
 
 from harness.cluster import LAB, Cluster
+from shoal_cli.folder import Folder
+from shoal_cli.parts import find_servers, postgres_part
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,9 +40,20 @@ def folder():
     shutil.rmtree(path)
 
 
+@pytest.fixture(scope="session")
+def empty_postgres():
+    """To be copied, since initdb is a third of a cluster's first start."""
+    made = Folder(_open_folder())
+    postgres_part(made, find_servers(), must_be_durable=False)[0].prepare()
+    yield made.postgres
+    shutil.rmtree(made.root)
+
+
 @pytest.fixture
-def start(folder):
+def start(folder, empty_postgres):
     """Starts a cluster for this test alone, from the text of a slurm.conf."""
+    (home := Folder(folder / "cluster")).create()
+    subprocess.run(["cp", "-a", empty_postgres, home.postgres], check=True)
     with ExitStack() as stack:
         yield lambda conf=LAB, **settings: stack.enter_context(Cluster(folder, conf, settings))
 
