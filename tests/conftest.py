@@ -27,6 +27,10 @@ def pytest_sessionstart(session):
             subprocess.run(["/usr/sbin/useradd", "-U", "-s/bin/bash", name], check=True)
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
 def _open_folder():
     """Not pytest's own, which other users cannot enter."""
     folder = Path(tempfile.mkdtemp(prefix="shoal-test-", dir="/var/tmp"))

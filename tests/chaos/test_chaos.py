@@ -2,6 +2,8 @@
 
 from copy import deepcopy
 
+import pytest
+
 from chaos.checker import violations
 from chaos.storm import CLOCKS, Storm
 from harness.cluster import needs_root
@@ -53,6 +55,7 @@ PLANTS = {
 
 
 @needs_root
+@pytest.mark.long
 def test_a_short_storm_leaves_no_violation_and_planted_ones_are_found(folder):
     with Site(folder, clocks=CLOCKS) as site:
         evidence = Storm(site, seed=1).blow(SOME_FAULTS, longest_s=2)

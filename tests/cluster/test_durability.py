@@ -49,7 +49,7 @@ def test_a_store_that_is_larger_than_the_free_space_goes_on_after_a_restart(fold
     subprocess.run(["/sbin/mkfs.ext4", "-qm0", disk, "300M"], check=True, capture_output=True)
     with mounted("-o", "loop", disk, mount):
         with Cluster(mount, LAB, {}) as cluster:
-            (cluster.workdir / "job.sh").write_text("#!/bin/sh\n" + "#\n" * 1_500_000)
+            (cluster.workdir / "job.sh").write_text("#!/bin/sh\ntrue\n" + "#\n" * 1_500_000)
             for _ in range(20):
                 cluster.submit("-H job.sh")
         with open(mount / "other", "wb") as other:

@@ -19,6 +19,7 @@ def process_state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
+@pytest.mark.long
 def test_a_time_limit_is_a_warning_then_term_then_kill(lab):
     executable(
         lab.workdir / "job.sh",

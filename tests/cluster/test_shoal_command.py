@@ -124,6 +124,7 @@ def test_check_reports_and_a_bad_file_starts_nothing(folder):
 
 
 @pytest.mark.timeout(600)  # It compiles the core, and installs every dependency.
+@pytest.mark.long
 def test_a_wheel_installed_elsewhere_runs_a_job_for_an_ordinary_user(folder):
     source, venv = folder / "source", folder / "venv"
     made = shutil.ignore_patterns(
@@ -133,9 +134,10 @@ def test_a_wheel_installed_elsewhere_runs_a_job_for_an_ordinary_user(folder):
     subprocess.run(
         [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", source], cwd=folder, check=True
     )
-    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pinned = ["--constraint", REPOSITORY / "constraints.txt", *folder.glob("*.whl")]
-    subprocess.run([venv / "bin/pip", "install", "-q", *pinned], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+    subprocess.run([*pip, "install", "-q", *pinned], check=True)
     shutil.rmtree(source)
 
     user = as_user("alice" if os.geteuid() == 0 else None)

@@ -18,6 +18,7 @@ def site(folder):
         yield site
 
 
+@pytest.mark.long
 def test_a_site_works_on_through_the_loss_of_a_server_a_head_and_a_node(site):
     for head in HEADS:
         on_head = {"env": site.environment_on(head)}
