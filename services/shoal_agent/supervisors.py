@@ -23,6 +23,8 @@ _KEPT_IDLE = 2
 # are under way at once. One is over when its job ends, or has run long enough to look like staying.
 _LAUNCHES_AT_ONCE = 2 * len(os.sched_getaffinity(0))
 _LAUNCH_S = 0.01
+# While jobs keep ending, a late one more likely shows a busy host, which more would only slow.
+_PATIENT_LAUNCH_S = 0.04
 _decode = msgspec.msgpack.Decoder(News).decode
 
 Errand = Callable[["Supervisor | OSError"], None]  # Given a supervisor, or why there is none.
@@ -81,7 +83,7 @@ class Supervisors:
         self._errands: deque[Errand] = deque()
         self._launching: dict[Supervisor, float] = {}  # Until when, soonest first.
         self._alarm: asyncio.TimerHandle | None = None
-        self._being_made = 0
+        self._being_made, self._last_back_at = 0, 0.0
         self._to_launcher, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._launcher = subprocess.Popen(
@@ -113,7 +115,8 @@ class Supervisors:
         self._hand_out()
 
     def take_back(self, supervisor: Supervisor) -> None:
-        self._launching.pop(supervisor, None)
+        if self._launching.pop(supervisor, None):
+            self._last_back_at = time.monotonic()
         if supervisor.is_own:
             self.idle[supervisor] = None
         else:
@@ -137,7 +140,8 @@ class Supervisors:
             self._alarm = self._loop.call_later(due - time.monotonic(), self._make_room)
 
     def _launch(self, supervisor: Supervisor, errand: Errand) -> None:
-        self._launching[supervisor] = time.monotonic() + _LAUNCH_S
+        now = time.monotonic()
+        self._launching[supervisor] = max(now + _LAUNCH_S, self._last_back_at + _PATIENT_LAUNCH_S)
         errand(supervisor)
 
     def _make_room(self) -> None:
