@@ -19,6 +19,7 @@ ON_LOOPBACK = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "HYDRA_IFACE": "lo",
+    "HWLOC_COMPONENTS": "-gl",  # Or hwloc knocks at every X display, and prints each refusal.
     "HOME": "/nonexistent",
 }
 LAUNCHERS = {
