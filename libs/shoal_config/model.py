@@ -211,10 +211,10 @@ class Config(Record, frozen=True, gc=True, dict=True):
     detected: bool = False  # It comes from no file.
 
     def partition(self, name: str) -> Partition | None:
-        return self._partitions_by_name.get(name)
+        return self.partitions_by_name.get(name)
 
     @cached_property
-    def _partitions_by_name(self) -> dict[str, Partition]:
+    def partitions_by_name(self) -> dict[str, Partition]:
         return {each.name: each for each in reversed(self.partitions)}
 
     @cached_property  # A site may give each node a line, and then even hashing them is slow.

@@ -14,7 +14,7 @@ AttemptKey = tuple[int, int, str, int]  # Job, attempt, node and step.
 
 
 def heartbeat_s(config: Config) -> float:
-    pause_s = max(len(config.groups_by_node) / _MOST_HEARTBEATS_PER_S, HEARTBEAT_S)
+    pause_s = max(config.totals.nodes / _MOST_HEARTBEATS_PER_S, HEARTBEAT_S)
     return min(config.node_timeout_s / 4 or pause_s, pause_s)
 
 

@@ -166,6 +166,7 @@ class Await(Question, frozen=True):
 class DescribePolicy(Question, frozen=True):
     """Answered with a PolicyView, of which each of these parts is filled in only if wanted."""
 
+    register: bool = False  # The associations, members and QOS.
     shares: bool = False
     priorities: bool = False
     outages: bool = False
@@ -251,12 +252,12 @@ class NodeRow(Record, frozen=True):
 class PolicyView(Struct, frozen=True):
     """As far as PrivateData lets the caller see."""
 
-    associations: list[Association]  # With the QOS that they inherit.
-    members: list[Member]
-    qos: list[Qos]
     weights: Factors
     founded_at: int
     shows_usage: bool
+    associations: list[Association] = []  # With the QOS that they inherit.
+    members: list[Member] = []
+    qos: list[Qos] = []
     shares: list[ShareRow] = []
     priorities: list[PriorityRow] = []
     outages: list[tuple[int, int, int]] = []  # So many CPUs were down from one time to another.

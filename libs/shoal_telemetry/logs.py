@@ -42,7 +42,6 @@ def configure_logs(service: str, level: str) -> None:
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    vars(log)["debug"] = log.bind().debug  # It is called for every job, and the proxy is slow.
     logging.getLogger().addHandler(Relay())
     structlog.contextvars.bind_contextvars(service=service)
 

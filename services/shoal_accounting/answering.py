@@ -120,7 +120,7 @@ class Answering:
                 whole = await self._cluster(question, query)
             case DescribePolicy():
                 state, now = self._projector.state, self._bus.clock.now()
-                whole = _encode(policy_view(state, question, query.caller, now))
+                whole = _encode(policy_view(state, question, query.caller, now, self._shares.at))
             case ListEvents():
                 whole = _encode(await self._events(question, query.caller))
         for start in range(0, len(whole), _PAGE_BYTES):

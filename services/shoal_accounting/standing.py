@@ -1,15 +1,17 @@
 """Accounts, shares and priorities, from the folded state, as far as a caller may see them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from shoal_messages.jobs import JobState
-from shoal_messages.policy import Factors, Level, PriorityRow, Reservation
+from shoal_messages.policy import Factors, Level, Payer, PriorityRow, Reservation
 from shoal_messages.queries import Access, DescribePolicy, PolicyView
 from shoal_messages.requests import Caller
 from shoal_state import Job, State, priority
-from shoal_state.fair_tree import fair_shares, share_rows
+from shoal_state.fair_tree import share_rows
+
+FairShares = Callable[[float], dict[Payer, float]]  # At a time.
 
 
 def hides(state: State, caller: Caller, kind: str) -> bool:
@@ -35,33 +37,40 @@ def access(state: State, caller: Caller, reservations: Iterable[Reservation]) ->
     return Access(tuple(reservations), barred)
 
 
-def policy_view(state: State, question: DescribePolicy, caller: Caller, now: float) -> PolicyView:
-    register, groups = state.register, state.config.groups_by_node
-    own_accounts = _accounts_of(state, caller)
-    barred = _barred(state, caller)
+def policy_view(
+    state: State, question: DescribePolicy, caller: Caller, now: float, fair_shares: FairShares
+) -> PolicyView:
+    register, barred = state.register, _barred(state, caller)
+    own_accounts = _accounts_of(state, caller) if barred else set()
 
     def shows(kind: str, user: str, account: str = "") -> bool:
         return kind not in barred or (user == caller.name if user else account in own_accounts)
 
-    shares = share_rows(state, now) if question.shares else []
-    priorities = _priorities(state, question, now) if question.priorities else []
-    down = ((name, node.down_since) for name, node in state.nodes.items() if node.down_since)
-    outages = (*state.outages, *((groups[name].cpus, since, int(now)) for name, since in down))
+    associations = register.associations.values() if question.register else ()
+    members = register.members.values() if question.register else ()
+    shares = share_rows(state, now) if question.shares else ()
+    priorities = _priorities(state, question, now, fair_shares(now)) if question.priorities else ()
     return PolicyView(
-        associations=[
-            replace(each, qos=register.allowed_qos(each.key))
-            for each in register.associations.values()
-            if shows("accounts", "", each.account) and (not each.user or shows("users", each.user))
-        ],
-        members=[each for each in register.members.values() if shows("users", each.name)],
-        qos=list(register.qos.values()),
         weights=priority.weights(state.config),
         founded_at=state.founded_at,
+        shows_usage="usage" not in barred,
+        associations=[
+            replace(each, qos=register.allowed_qos(each.key))
+            for each in associations
+            if shows("accounts", "", each.account) and (not each.user or shows("users", each.user))
+        ],
+        members=[each for each in members if shows("users", each.name)],
+        qos=list(register.qos.values()) if question.register else [],
         shares=[row for row in shares if shows("usage", row.user, row.account)],
         priorities=[row for row in priorities if shows("jobs", row.user)],
-        outages=list(outages) if question.outages else [],
-        shows_usage="usage" not in barred,
+        outages=_outages(state, now) if question.outages else [],
     )
+
+
+def _outages(state: State, now: float) -> list[tuple[int, int, int]]:
+    groups = state.config.groups_by_node
+    down = ((name, node.down_since) for name, node in state.nodes.items() if node.down_since)
+    return [*state.outages, *((groups[name].cpus, since, int(now)) for name, since in down)]
 
 
 def _in_line(state: State, question: DescribePolicy) -> Iterable[Job]:
@@ -73,9 +82,11 @@ def _in_line(state: State, question: DescribePolicy) -> Iterable[Job]:
     return (job for job in jobs if job.state is JobState.PENDING and not (job.hold or job.unmet))
 
 
-def _priorities(state: State, question: DescribePolicy, now: float) -> list[PriorityRow]:
+def _priorities(
+    state: State, question: DescribePolicy, now: float, shares: dict[Payer, float]
+) -> list[PriorityRow]:
     config, register, rows = state.config, state.register, []
-    shares, weights = fair_shares(state, now), priority.weights(config)
+    weights = priority.weights(config)
     fixed: dict[object, tuple[int, Factors]] = {}  # Many jobs are alike in all that decides it.
     for job in _in_line(state, question):
         spec = job.spec

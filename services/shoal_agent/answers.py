@@ -5,9 +5,7 @@ import select
 import socket
 from contextlib import suppress
 
-from shoal_agent import spawn
-
-_ROOM = socket.CMSG_SPACE(4)
+from shoal_agent import parcels, spawn
 
 
 class Answers:
@@ -22,9 +20,9 @@ class Answers:
 
     def _listen(self) -> None:
         while self._unread.poll(0):
-            text, rights, _, _ = self._ours.recvmsg(spawn.MOST_CAUSE_BYTES, _ROOM)
-            if rights:
-                [self._stderr] = memoryview(rights[0][2]).cast("i")
+            text, descriptors = parcels.read(self._ours, spawn.MOST_CAUSE_BYTES)
+            if descriptors:
+                [self._stderr] = descriptors
             self._failure = text.decode(errors="replace") or self._failure
 
     def tell(self, message: str) -> None:

@@ -9,7 +9,3 @@ def pack(variables: Environment) -> bytes:
     if packed.count(0) != len(variables):
         raise CannotStart("a variable of the environment holds a NUL")
     return packed
-
-
-def unpack(packed: bytes) -> Environment:
-    return dict(entry.split(b"=", 1) for entry in packed.split(b"\0")[:-1])

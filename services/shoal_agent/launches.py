@@ -42,8 +42,6 @@ class Devices(Struct, frozen=True):
         return slurm.of_gpus([gpu.name for gpu in self._given(indexes)])
 
     def hidden(self, indexes: Sequence[int]) -> list[str]:
-        if not (self.gpus or self.host_files):
-            return []
         files = {*self.host_files, *(gpu.file for gpu in self.gpus)}
         return sorted(files - {"", *(gpu.file for gpu in self._given(indexes))})
 
@@ -81,8 +79,6 @@ def _environment(given: Material) -> slurm.Variables:
 def _propagated(payload: Payload, rules: NodeRules) -> dict[str, int]:
     wanted = payload.propagate or rules.propagated_limits
     unwanted = () if payload.propagate else rules.unpropagated_limits
-    if "ALL" in wanted and not unwanted:
-        return payload.limits
     return {
         name: limit
         for name, limit in payload.limits.items()

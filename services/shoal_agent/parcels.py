@@ -27,9 +27,15 @@ def send(line: socket, body: bytes, descriptors: Sequence[int] = ()) -> None:
         raise EOFError from None
 
 
+def read(line: socket, most_bytes: int) -> tuple[bytes, Sequence[int]]:
+    """Whatever comes next, with the descriptors that it encloses."""
+    data, rights, _, _ = line.recvmsg(most_bytes, _ROOM)
+    return data, memoryview(rights[0][2]).cast("i") if rights else ()
+
+
 def receive(line: socket) -> tuple[bytes, Sequence[int]]:
     try:
-        piece, rights, _, _ = line.recvmsg(_SIZE.size, _ROOM)
+        piece, descriptors = read(line, _SIZE.size)
         size, body = _SIZE.unpack(piece)[0] if piece else 0, b""
         while piece and len(body) < size:
             body += (piece := line.recv(size - len(body)))
@@ -37,4 +43,4 @@ def receive(line: socket) -> tuple[bytes, Sequence[int]]:
         raise EOFError from None
     if not piece:
         raise EOFError
-    return body, memoryview(rights[0][2]).cast("i") if rights else ()
+    return body, descriptors

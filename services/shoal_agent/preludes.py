@@ -38,9 +38,13 @@ def log_in(start: Environment, commands: bytes) -> None:
             os.putenv(name, value)
 
 
+def tell_context(context: str) -> None:
+    os.putenv("SLURM_SCRIPT_CONTEXT", context)
+
+
 def apply_task_prolog(program: str) -> None:
     def become_prolog() -> None:
-        os.putenv(b"SLURM_SCRIPT_CONTEXT", b"prolog_task")
+        tell_context("prolog_task")
         os.execv(program, [program])
 
     status, output = _capture(become_prolog, patience_s=0, quiet=False)

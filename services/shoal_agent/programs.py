@@ -60,11 +60,10 @@ def of_script(
 
 def after(task: Program, epilog: str) -> Program:
     """A task epilog. Of the task's files it has only the one for errors."""
-    context = {b"SLURM_SCRIPT_CONTEXT": b"epilog_task"}
     return replace(
         task,
         argv=(os.fsencode(epilog),),
-        environment=environments.pack(environments.unpack(task.environment) | context),
+        context="epilog_task",
         files=task.files and (_NOTHING, _NOTHING, task.files[2] or task.files[1]),
         append=True,
         terminal=False,
@@ -76,13 +75,12 @@ def after(task: Program, epilog: str) -> Program:
 
 def of_hook(kind: str, path: str, environment: bytes) -> Program:
     """A Prolog or an Epilog, which runs as the agent's own user."""
-    environment += environments.pack(
-        {
-            b"PATH": DEFAULT_PATH + b":/usr/sbin:/sbin",
-            b"SLURM_SCRIPT_CONTEXT": f"{kind.lower()}_slurmd".encode(),
-        }
+    return Program(
+        (os.fsencode(path),),
+        environment + environments.pack({b"PATH": DEFAULT_PATH + b":/usr/sbin:/sbin"}),
+        context=f"{kind.lower()}_slurmd",
+        complaint=f"{kind} {path} cannot be run",
     )
-    return Program((os.fsencode(path),), environment, complaint=f"{kind} {path} cannot be run")
 
 
 def _login(setting: Setting) -> tuple[dict[bytes, bytes], bytes]:

@@ -34,6 +34,7 @@ class Program(Struct):
     complaint: str = ""
     workdir: bytes | None = None
     is_task: bool = False  # Or a batch script. Only those are told their process id.
+    context: str = ""  # For a hook, its SLURM_SCRIPT_CONTEXT.
     login: tuple[Environment, bytes] | None = None  # Its start, and a folder for its PATH.
     prologs: Sequence[str] = ()
     limits: Sequence[tuple[int, tuple[int, int]]] = ()
@@ -108,6 +109,8 @@ def _get_ready(steps: _Steps, program: Program) -> None:
         steps.add(spawn.enter_folder, program.workdir)
     if program.is_task:
         steps.add(spawn.tell_pid)
+    if program.context:
+        steps.add(preludes.tell_context, program.context)
     if program.login:
         steps.add(preludes.log_in, *program.login)
     for prolog in program.prologs:

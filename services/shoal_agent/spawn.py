@@ -165,6 +165,7 @@ STEPS: tuple[Callable[..., object], ...] = (
     enter_folder,
     libc.set_environment,
     tell_pid,
+    preludes.tell_context,
     preludes.log_in,
     preludes.apply_task_prolog,
     setrlimit,

@@ -14,17 +14,13 @@ from typing import cast
 import msgspec
 
 from shoal_agent import spool
+from shoal_agent.launch_window import LaunchWindow
 from shoal_agent.wire import Instruction, News, Told, frame, take_frames
 from shoal_messages.orders import AttemptKey
 from shoal_messages.steps import NO_STEP
 
 _KEPT_IDLE = 2
-# A burst of short jobs runs fastest on a few supervisors that stay warm, so only so many launches
-# are under way at once. One is over when its job ends, or has run long enough to look like staying.
 _LAUNCHES_AT_ONCE = 2 * len(os.sched_getaffinity(0))
-_LAUNCH_S = 0.01
-# While jobs keep ending, a late one more likely shows a busy host, which more would only slow.
-_PATIENT_LAUNCH_S = 0.04
 _decode = msgspec.msgpack.Decoder(News).decode
 
 Errand = Callable[["Supervisor | OSError"], None]  # Given a supervisor, or why there is none.
@@ -81,9 +77,9 @@ class Supervisors:
         self.closing = False
         self._tasks, self._loop = tasks, asyncio.get_running_loop()
         self._errands: deque[Errand] = deque()
-        self._launching: dict[Supervisor, float] = {}  # Until when, soonest first.
+        self._window = LaunchWindow(_LAUNCHES_AT_ONCE)
         self._alarm: asyncio.TimerHandle | None = None
-        self._being_made, self._last_back_at = 0, 0.0
+        self._being_made = 0
         self._to_launcher, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._launcher = subprocess.Popen(
@@ -115,8 +111,7 @@ class Supervisors:
         self._hand_out()
 
     def take_back(self, supervisor: Supervisor) -> None:
-        if self._launching.pop(supervisor, None):
-            self._last_back_at = time.monotonic()
+        self._window.end(supervisor, time.monotonic())
         if supervisor.is_own:
             self.idle[supervisor] = None
         else:
@@ -129,24 +124,22 @@ class Supervisors:
         return len(self._errands) // _LAUNCHES_AT_ONCE
 
     def _hand_out(self) -> None:
-        while self._errands and len(self._launching) + self._being_made < _LAUNCHES_AT_ONCE:
+        while self._errands and self._being_made < self._window.room:
             if self.idle:
                 self._launch(self.idle.popitem()[0], self._errands.popleft())
             else:
                 self._being_made += 1
                 self._tasks.create_task(self._make_for(self._errands.popleft()))
-        if self._errands and self._launching and not self._alarm:
-            due = next(iter(self._launching.values()))
+        if self._errands and not self._alarm and (due := self._window.due):
             self._alarm = self._loop.call_later(due - time.monotonic(), self._make_room)
 
     def _launch(self, supervisor: Supervisor, errand: Errand) -> None:
-        now = time.monotonic()
-        self._launching[supervisor] = max(now + _LAUNCH_S, self._last_back_at + _PATIENT_LAUNCH_S)
+        self._window.begin(supervisor, time.monotonic())
         errand(supervisor)
 
     def _make_room(self) -> None:
-        self._alarm, now = None, time.monotonic()
-        self._launching = {each: due for each, due in self._launching.items() if due > now}
+        self._alarm = None
+        self._window.expire(time.monotonic())
         self._hand_out()
 
     async def _make_for(self, errand: Errand) -> None:

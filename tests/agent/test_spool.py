@@ -112,6 +112,6 @@ def test_what_a_job_does_to_its_script_reaches_no_other_job(scribe):
 
 def test_a_nul_cannot_make_a_variable_of_its_own():
     variables = {b"EMPTY": b"", b"SUM": b"1+1=2\n"}
-    assert environments.unpack(environments.pack(variables)) == variables
+    assert environments.pack(variables) == b"EMPTY=\0SUM=1+1=2\n\0"
     with pytest.raises(CannotStart, match="NUL"):
         environments.pack({b"SLURM_JOB_NAME": b"x\0LD_PRELOAD=mine.so"})

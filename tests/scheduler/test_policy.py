@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -112,7 +113,8 @@ def test_many_users_are_ranked_over_turns_and_served_in_order_of_priority(seed):
         site.advance(rng.choice((0, 3000)))
     while waiting := [job for job in site.state.jobs.values() if not job.run]:
         site.advance(600)
-        view = policy_view(site.state, DescribePolicy(priorities=True), ROOT, site.now)
+        shares = partial(fair_shares, site.state)
+        view = policy_view(site.state, DescribePolicy(priorities=True), ROOT, site.now, shares)
         shown = {row.job: row.priority for row in view.priorities}
         site.finish_together(running(site))
         assert shown[running(site)[0].id] == max(shown[job.id] for job in waiting)

@@ -50,7 +50,7 @@ def terms_for(books: Books, spec: JobSpec, caller: Caller, jobs: int = 0) -> tup
     entitlements.check_membership(books.state, spec)
     granted, refusals = [], []
     for name in spec.partitions:
-        partition = inventory.partitions[name]
+        partition = inventory.config.partitions_by_name[name]
         minutes = spec.minutes or partition.default_minutes or partition.max_minutes
         longest = entitlements.longest_minutes(books, spec, name)
         minutes = minutes if spec.minutes else min(minutes, longest)

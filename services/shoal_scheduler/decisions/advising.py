@@ -43,7 +43,7 @@ class Adviser:
 
     def __init__(self, books: Books, planner: Planner, job: Job, terms: Terms) -> None:
         self._books, self._queue, self._job, self._terms = books, planner.queue, job, terms
-        self._partition = books.inventory.partitions[terms.partition]
+        self._partition = books.inventory.config.partitions_by_name[terms.partition]
         self._planner, self._entry = planner, planner.queue.entry_for(job, terms)
         self._lane = self._entry.lane
         self._place: int | None = None  # In the queue: the one that the trial is for.
@@ -107,7 +107,7 @@ class Adviser:
         books, name = self._books, self._partition.name
         spec = replace(self._job.spec, resources=resources)
         is_strict = books.state.config.enforce_limits is Enforcement.ALL
-        binding = map(books.inventory.partitions.get, spec.partitions if is_strict else [name])
+        binding = map(books.inventory.config.partition, spec.partitions if is_strict else [name])
         if any(each and limit_passed(each, resources, minutes) for each in binding):
             return ""
         try:

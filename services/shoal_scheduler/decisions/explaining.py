@@ -92,7 +92,7 @@ def _exclusion(books: Books, planner: Planner, job: Job) -> Iterator[str]:
         yield text.format(job=job.label, dependency=_open_conditions(job))
         return
     for terms in job.terms:
-        partition = books.inventory.partitions.get(terms.partition)
+        partition = books.inventory.config.partition(terms.partition)
         if partition and (passed := limit_passed(partition, job.spec.resources, terms.minutes)):
             limit = describe_limit(partition, passed, terms.minutes)
             yield f"It is outside its partition's limits: {limit}."

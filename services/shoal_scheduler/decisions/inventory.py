@@ -59,7 +59,6 @@ class Inventory:
 
     def _divide(self, config: Config) -> None:
         self.config = config
-        self.partitions = {partition.name: partition for partition in config.partitions}
         lists = {partition.nodes for partition in config.partitions}
         self._members = {nodes: self._members.get(nodes) or self.named(nodes) for nodes in lists}
         self.nodes_in = {each.name: self._members[each.nodes] for each in config.partitions}

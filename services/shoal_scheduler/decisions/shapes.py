@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import ge
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,13 +18,6 @@ from shoal_syntax.quantities import MAX_COUNT
 
 MAX_TASKS_PER_NODE = 512  # With --overcommit, where CPUs set no bound.
 
-# What a node has, and the least of it that a job asks for.
-_BUILD = {
-    "sockets": "sockets_per_node",
-    "cores_per_socket": "cores_per_socket",
-    "threads_per_core": "threads_per_core",
-    "tmp_disk_mb": "tmp_disk_mb",
-}
 _UNITS = {Per.NODE: MemoryUnit.PER_NODE, Per.CPU: MemoryUnit.PER_CPU, Per.GPU: MemoryUnit.PER_GPU}
 
 
@@ -48,8 +40,7 @@ def build_requests(inventory: Inventory, shape: Shape) -> list[Request]:
     """The ways to place a shape, best first. Raises Refused if it names what does not exist."""
     asked = shape.resources
     base = _demand(inventory, shape)
-    wanted = [getattr(asked, name) for name in _BUILD.values()]
-    built_so = inventory.where(tuple(_BUILD), lambda *has: all(map(ge, has, wanted)))
+    built_so = _built_as_asked(inventory, asked)
     preferred = _choices(inventory, asked.prefer) if asked.prefer else []
     requests = []
     for choice in preferred + _choices(inventory, asked.constraint):
@@ -64,6 +55,19 @@ def build_requests(inventory: Inventory, shape: Shape) -> list[Request]:
         )
         requests.append(Request(inventory.pool, demand))
     return requests
+
+
+def _built_as_asked(inventory: Inventory, asked: Resources) -> NodeSet:
+    def suffices(sockets: int, cores: int, threads: int, tmp_disk_mb: int) -> bool:
+        return (
+            sockets >= asked.sockets_per_node
+            and cores >= asked.cores_per_socket
+            and threads >= asked.threads_per_core
+            and tmp_disk_mb >= asked.tmp_disk_mb
+        )
+
+    traits = "sockets", "cores_per_socket", "threads_per_core", "tmp_disk_mb"
+    return inventory.where(traits, suffices)
 
 
 _by_size = lru_cache(maxsize=64)(Inventory.by_size)
@@ -110,7 +114,7 @@ def _choices(inventory: Inventory, expression: str) -> list[constraints.Choice]:
 
 def _demand(inventory: Inventory, shape: Shape) -> Demand:
     asked, size, config = shape.resources, shape.size, inventory.config
-    partition = inventory.partitions[shape.partition]
+    partition = config.partitions_by_name[shape.partition]
     required = inventory.named(asked.nodelist)
     allowed = inventory.nodes_in[partition.name] & ~inventory.named(asked.exclude)
     if 0 < asked.max_nodes < required.bit_count():  # Slurm then reads the list as "any of".

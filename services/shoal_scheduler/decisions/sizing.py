@@ -18,7 +18,8 @@ from shoal_syntax.quantities import MAX_COUNT, format_size
 @lru_cache(maxsize=4096)
 def size_in(inventory: Inventory, name: str, asked: Resources) -> Sizing:
     """Raises Refused if the job could not run even on an idle partition."""
-    partition, config = inventory.partitions[name], inventory.config
+    config = inventory.config
+    partition = config.partitions_by_name[name]
     rates = _within_cap(_defaults(asked, partition, config), asked, partition, config)
     shape = Shape(name, asked, rates)
     trial = place(inventory.idle, requests_for(inventory, shape), inventory.pool.everything)

@@ -268,7 +268,7 @@ class Waiting:
         """The partitions that would start the job now, or why none would."""
         options, obstacle = [], None
         for terms in job.terms:
-            partition = self._books.inventory.partitions.get(terms.partition)
+            partition = self._books.inventory.config.partition(terms.partition)
             if not partition:
                 obstacle = Reason.PARTITION_CONFIG
             elif reason := _CLOSED.get(partition.state) or limit_passed(
