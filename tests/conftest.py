@@ -28,7 +28,11 @@ def pytest_sessionstart(session):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("long"))
+    """Each worker is dealt an equal run of the list, so the long tests are spread through it."""
+    long, total = [item for item in items if item.get_closest_marker("long")], len(items)
+    items[:] = [item for item in items if item not in long]
+    for number, item in enumerate(long):
+        items.insert(number * total // len(long), item)
 
 
 def _open_folder():

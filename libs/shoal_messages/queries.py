@@ -166,7 +166,7 @@ class Await(Question, frozen=True):
 class DescribePolicy(Question, frozen=True):
     """Answered with a PolicyView, of which each of these parts is filled in only if wanted."""
 
-    register: bool = False  # The associations, members and QOS.
+    register: bool = True  # The associations, members and QOS.
     shares: bool = False
     priorities: bool = False
     outages: bool = False

@@ -4,8 +4,6 @@ import re
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
 
-STANDARD = "%Y-%m-%dT%H:%M:%S"
-
 _NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _NAMED_DAYS = {"today": 0, "tomorrow": 1}
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
@@ -86,7 +84,7 @@ def format_moment(
         days = (local.date() - datetime.fromtimestamp(now, zone).date()).days
         style = _relative_pattern(days)
     elif "%" not in style:
-        style = STANDARD
+        return local.replace(tzinfo=None).isoformat()
     # strftime's own %s would read the time in this process's zone.
     return local.strftime("%%".join(part.replace("%s", str(moment)) for part in style.split("%%")))
 

@@ -19,10 +19,11 @@ from shoal_accounting.projector import Projector
 from shoal_accounting.recent_shares import RecentShares
 from shoal_accounting.rows import as_json
 from shoal_accounting.sql import Outlook, mentions, select_jobs, select_steps, sum_usage
-from shoal_accounting.standing import access, hides, policy_view
+from shoal_accounting.standing import access, hides, policy_view, priority_rows
 from shoal_accounting.trail import Trail, position_before
 from shoal_bus import calls
 from shoal_bus.connection import Bus
+from shoal_bus.fairness import gathered
 from shoal_bus.log import Log
 from shoal_bus.server import MAX_PAYLOAD
 from shoal_messages.queries import (
@@ -36,6 +37,7 @@ from shoal_messages.queries import (
     ListJobs,
     ListSteps,
     Page,
+    PolicyView,
     Query,
     SumUsage,
 )
@@ -119,8 +121,7 @@ class Answering:
             case DescribeCluster():
                 whole = await self._cluster(question, query)
             case DescribePolicy():
-                state, now = self._projector.state, self._bus.clock.now()
-                whole = _encode(policy_view(state, question, query.caller, now, self._shares.at))
+                whole = _encode(await self._policy(question, query.caller))
             case ListEvents():
                 whole = _encode(await self._events(question, query.caller))
         for start in range(0, len(whole), _PAGE_BYTES):
@@ -138,6 +139,14 @@ class Answering:
         view, position = row or ("", -1)
         self._check(position, query.position)
         return str(view).encode()
+
+    async def _policy(self, question: DescribePolicy, caller: Caller) -> PolicyView:
+        state, now = self._projector.state, self._bus.clock.now()
+        view = policy_view(state, question, caller, now)
+        if not question.priorities:
+            return view
+        rows = priority_rows(state, question, caller, now, self._shares.at(now))
+        return replace(view, priorities=await gathered(rows))
 
     async def _usage(self, question: SumUsage, query: Query) -> list[tuple[object, ...]]:
         now = int(self._bus.clock.now())
@@ -214,14 +223,14 @@ class Answering:
             outlook = await self._outlook(state, now, question, query)
             only_uid = self._only_uid(query.caller)
             sql, parameters = select_jobs(question, state.config, int(now), outlook, only_uid)
-        if moment:
-            sql, parameters = moment.in_place_of_tables(question, sql, parameters)
         async with self._as_far_as(query.position) as connection:
-            if isinstance(question, ListJobs) and self._are_plain_jobs(question):
+            if not moment and isinstance(question, ListJobs) and self._are_plain_jobs(question):
                 for page in _encoded(await connection.fetch(sql, *parameters), last=True):
                     yield page
                 return
             async with connection.transaction():
+                if moment:
+                    sql = await moment.in_place_of_table(connection, question, sql)
                 cursor, last = await connection.cursor(sql, *parameters), False
                 while not last:
                     rows = await cursor.fetch(_ROWS_PER_PAGE)

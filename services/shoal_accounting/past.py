@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from async_lru import alru_cache
 from msgspec import Struct
 
+from shoal_accounting.database import Connection
 from shoal_accounting.rows import job_rows, node_row, step_row
 from shoal_accounting.sql import only_unfinished
 from shoal_bus.connection import Bus
-from shoal_messages.queries import Access, ClusterView, DescribeCluster, ListJobs, ListSteps
+from shoal_bus.fairness import in_parts
+from shoal_messages.queries import Access, ClusterView, DescribeCluster, JobRow, ListJobs, ListSteps
 from shoal_replica import Replica
 from shoal_state import Job, State
 
@@ -25,20 +27,18 @@ class Moment(Struct):
         nodes = [node_row(state, name, state.nodes[name]) for name in state.nodes.keys() & names]
         return ClusterView(state.config, nodes, state.licenses_used, access)
 
-    def in_place_of_tables(
-        self, question: ListJobs | ListSteps, sql: str, parameters: list[object]
-    ) -> tuple[str, list[object]]:
-        jobs = list(self._candidates(question))
-        table, content = "jobs", job_rows(self.state, jobs, now=0)
-        if isinstance(question, ListSteps):
-            table = "steps"
-            content = [
-                step_row(row, job, step)
-                for job, row in zip(jobs, content, strict=True)
-                for step in (job.run.steps.values() if job.run else ())
-            ]
-        stand_in = f"SELECT * FROM unnest(${len(parameters) + 1}::shoal.{table}[])"
-        return f"WITH {table} AS ({stand_in}) {sql}", [*parameters, content]
+    async def in_place_of_table(
+        self, connection: Connection, question: ListJobs | ListSteps, sql: str
+    ) -> str:
+        """Has `sql` read this moment's rows, which last as long as the connection's transaction."""
+        of_steps = isinstance(question, ListSteps)
+        table = "steps" if of_steps else "jobs"
+        await connection.execute(f"CREATE TEMP TABLE past (LIKE shoal.{table}) ON COMMIT DROP")
+        insert = f"INSERT INTO pg_temp.past SELECT * FROM unnest($1::shoal.{table}[])"
+        async for jobs in in_parts(self._candidates(question)):
+            rows = job_rows(self.state, jobs, now=0)
+            await connection.execute(insert, _step_rows(jobs, rows) if of_steps else rows)
+        return f"WITH {table} AS (TABLE pg_temp.past) {sql}"
 
     def _candidates(self, question: ListJobs | ListSteps) -> Iterable[Job]:
         """Rows are dear to make, so the plainest filters are tried here first."""
@@ -52,6 +52,14 @@ class Moment(Struct):
         if only_unfinished(question.filter):
             jobs = (job for job in jobs if not job.finished)
         return jobs
+
+
+def _step_rows(jobs: list[Job], rows: list[JobRow]) -> list[JobRow]:
+    return [
+        step_row(row, job, step)
+        for job, row in zip(jobs, rows, strict=True)
+        for step in (job.run.steps.values() if job.run else ())
+    ]
 
 
 class Past:

@@ -1,6 +1,6 @@
 """Accounts, shares and priorities, from the folded state, as far as a caller may see them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -10,8 +10,6 @@ from shoal_messages.queries import Access, DescribePolicy, PolicyView
 from shoal_messages.requests import Caller
 from shoal_state import Job, State, priority
 from shoal_state.fair_tree import share_rows
-
-FairShares = Callable[[float], dict[Payer, float]]  # At a time.
 
 
 def hides(state: State, caller: Caller, kind: str) -> bool:
@@ -37,9 +35,8 @@ def access(state: State, caller: Caller, reservations: Iterable[Reservation]) ->
     return Access(tuple(reservations), barred)
 
 
-def policy_view(
-    state: State, question: DescribePolicy, caller: Caller, now: float, fair_shares: FairShares
-) -> PolicyView:
+def policy_view(state: State, question: DescribePolicy, caller: Caller, now: float) -> PolicyView:
+    """All but the priorities."""
     register, barred = state.register, _barred(state, caller)
     own_accounts = _accounts_of(state, caller) if barred else set()
 
@@ -49,7 +46,6 @@ def policy_view(
     associations = register.associations.values() if question.register else ()
     members = register.members.values() if question.register else ()
     shares = share_rows(state, now) if question.shares else ()
-    priorities = _priorities(state, question, now, fair_shares(now)) if question.priorities else ()
     return PolicyView(
         weights=priority.weights(state.config),
         founded_at=state.founded_at,
@@ -62,7 +58,6 @@ def policy_view(
         members=[each for each in members if shows("users", each.name)],
         qos=list(register.qos.values()) if question.register else [],
         shares=[row for row in shares if shows("usage", row.user, row.account)],
-        priorities=[row for row in priorities if shows("jobs", row.user)],
         outages=_outages(state, now) if question.outages else [],
     )
 
@@ -73,22 +68,24 @@ def _outages(state: State, now: float) -> list[tuple[int, int, int]]:
     return [*state.outages, *((groups[name].cpus, since, int(now)) for name, since in down)]
 
 
-def _in_line(state: State, question: DescribePolicy) -> Iterable[Job]:
-    jobs: Iterable[Job] = state.jobs.values()
-    if question.jobs:
-        jobs = filter(None, map(state.jobs.get, sorted(question.jobs)))
+def _in_line(state: State, question: DescribePolicy, caller: Caller) -> Iterable[Job]:
+    ids = sorted(question.jobs) or list(state.jobs)
+    jobs: Iterable[Job] = filter(None, map(state.jobs.get, ids))
     if users := question.users:
         jobs = (job for job in jobs if job.spec.user.name in users)
+    if hides(state, caller, "jobs"):
+        jobs = (job for job in jobs if job.spec.user.name == caller.name)
     return (job for job in jobs if job.state is JobState.PENDING and not (job.hold or job.unmet))
 
 
-def _priorities(
-    state: State, question: DescribePolicy, now: float, shares: dict[Payer, float]
-) -> list[PriorityRow]:
-    config, register, rows = state.config, state.register, []
+def priority_rows(
+    state: State, question: DescribePolicy, caller: Caller, now: float, shares: dict[Payer, float]
+) -> Iterator[PriorityRow]:
+    """The state may change between them."""
+    config, register = state.config, state.register
     weights = priority.weights(config)
     fixed: dict[object, tuple[int, Factors]] = {}  # Many jobs are alike in all that decides it.
-    for job in _in_line(state, question):
+    for job in _in_line(state, question, caller):
         spec = job.spec
         (account, user), qos = register.payer(spec), register.qos_of(spec).name
         age, share = (
@@ -105,7 +102,6 @@ def _priorities(
             points, others = fixed[kind]
             total = max(points + moving * priority.accrues(job), 1)
             factors = Factors(age, share, others.size, others.partition, others.qos)
-            rows.append(
-                PriorityRow(job.id, terms.partition, user, account, qos, spec.nice, total, factors)
+            yield PriorityRow(
+                job.id, terms.partition, user, account, qos, spec.nice, total, factors
             )
-    return rows

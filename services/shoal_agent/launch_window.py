@@ -4,6 +4,8 @@ A burst of short jobs runs fastest on a few supervisors that stay warm. A launch
 job ends, or has run long enough to look like staying.
 """
 
+from math import inf
+
 _LAUNCH_S = 0.01
 # While jobs keep ending, a late one more likely shows a busy host, which more would only slow.
 _PATIENT_LAUNCH_S = 0.04
@@ -28,7 +30,7 @@ class LaunchWindow:
         self._over_at[launch] = max(now + _LAUNCH_S, self._last_end_at + _PATIENT_LAUNCH_S)
 
     def end(self, launch: object, now: float) -> None:
-        if self._over_at.pop(launch, None):
+        if now < self._over_at.pop(launch, -inf) + _PATIENT_LAUNCH_S:  # It was a short job.
             self._last_end_at = now
 
     def expire(self, now: float) -> None:

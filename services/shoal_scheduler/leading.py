@@ -11,6 +11,7 @@ from nats.aio.msg import Msg
 
 from shoal_bus.clock import TOLERANCE_S
 from shoal_bus.connection import Bus
+from shoal_bus.fairness import let_others_go
 from shoal_bus.log import Log, Superseded, divergence
 from shoal_bus.subjects import INBOX, ORDERS, ROLL_CALL, Role, inbox
 from shoal_config.model import Config
@@ -31,7 +32,6 @@ from shoal_syntax import hostlist
 from shoal_telemetry.logs import log
 
 _MESSAGES_PER_TURN = 2000
-_HOPS_FROM_SOCKET = 6
 _FROM_AGENTS = inbox(Role.AGENT)
 _encode = msgspec.msgpack.Encoder().encode
 # What each role may send. Only the subject, which the server checks, tells who is speaking.
@@ -110,8 +110,7 @@ class Leader:
             await self._stirred.wait()
             alarm.cancel()
         elif not self._inbox:  # Between slices of a plan, messages must get through.
-            for _ in range(_HOPS_FROM_SOCKET):
-                await asyncio.sleep(0)
+            await let_others_go()
         else:  # This turn's answers and orders must leave before the next is decided.
             await asyncio.sleep(0)
 

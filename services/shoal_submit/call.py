@@ -1,6 +1,6 @@
 """One run of a command: who is calling, from where, and the things that its client can do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, lru_cache
@@ -10,6 +10,7 @@ import msgspec
 from dateutil.tz import tzstr
 
 import shoal_client as client
+from shoal_bus.fairness import in_parts
 from shoal_messages.answers import Layout
 from shoal_messages.jobs import JobState, User
 from shoal_messages.queries import Place
@@ -96,6 +97,12 @@ class Call:
     def print(self, *lines: str) -> None:
         if lines:
             self.write(("\n".join(lines) + "\n").encode())
+
+    async def print_all(self, lines: Iterable[str]) -> None:
+        """However many there are: they are made as they are needed."""
+        async for part in in_parts(lines):
+            self.print(*part)
+            await self.keep_pace()
 
     def write(self, data: bytes) -> None:
         self._channel.send(client.STDOUT, data)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
+from shoal_bus.fairness import let_others_go
 from shoal_client import DATA, FAILURE, SIZE, frame
 
 MAX_UNREAD_BYTES = 16 << 20
@@ -87,7 +88,7 @@ class Channel(asyncio.Protocol):
 
     async def drained(self) -> None:
         self.flush()
-        await asyncio.sleep(0)
+        await let_others_go()
         await self._writable.wait()
 
     @asynccontextmanager

@@ -1,11 +1,11 @@
 """Values that several commands' filters take: job ids, states, users and nodes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from shoal_config.model import Config
+from shoal_config.model import Config, Partition
 from shoal_messages.answers import Error
 from shoal_messages.jobs import STATE_CODES
 from shoal_messages.queries import ClusterView, JobFilter, JobRow, ListJobs, ListSteps
@@ -87,6 +87,17 @@ async def current_nodes(
     only = tuple(named) if len(named) <= _MOST_NODES_NAMED else ()
     view = await view_of(call, cluster, with_nodes=True, only=only)
     return view.config, nodes_of(view, view.access.reservations, call.at or call.now())
+
+
+def partitions_by_node(
+    partitions: Iterable[Partition], nodes: Collection[str]
+) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {name: [] for name in nodes}
+    names = frozenset(nodes)
+    for partition in partitions:
+        for name in partition.members & names:
+            found[name].append(partition.name)
+    return found
 
 
 async def running_steps(cluster: Cluster, wanted: JobFilter) -> list[JobRow]:

@@ -30,7 +30,10 @@ class Page:
         return cls(dict(zip(names, zip(*rows, strict=True), strict=True)), len(rows), **supplied)
 
     def lines(self, cells: Sequence[Cell]) -> list[str]:
-        return list(map("".join, zip(*(self._column(*cell) for cell in cells), strict=True)))
+        return list(map("".join, self.rows(cells)))
+
+    def rows(self, cells: Sequence[Cell]) -> Iterator[tuple[str, ...]]:
+        return zip(*(self._column(*cell) for cell in cells), strict=True)
 
     def _column(self, getter: Getter, pad: Callable[[str], str]) -> Iterable[str]:
         names = [name for name in getter.needs if name in self.columns]

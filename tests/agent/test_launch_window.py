@@ -28,7 +28,6 @@ def test_among_short_jobs_a_slow_one_is_waited_for():
 def test_the_end_of_a_long_job_does_not_slow_the_next_launches():
     window = LaunchWindow(1)
     window.begin("long", START)
-    window.expire(START + 1)
     window.end("long", START + 1)
     window.begin("next", START + 1)
     assert window.due == START + 1 + 0.01

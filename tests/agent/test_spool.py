@@ -80,13 +80,13 @@ def test_a_write_that_fails_half_way_harms_no_record_before_it_or_after(scribe):
 
 
 def test_room_for_an_attempts_result_is_taken_before_it_begins(scribe):
-    for job in range(1, 1000):
+    for job in range(1, 100):
         scribe.begin(record(job))
-    file = Path("attempts/999.0.n1.-1")
-    before = file.stat()
-    scribe.save(result := record(999, vacated=True, detail="x" * 2000, epilog_error="x" * 2000))
-    assert before.st_size == file.stat().st_size <= 512 * before.st_blocks
-    assert spool.record_of(key(999)) == result
+        file = Path(f"attempts/{job}.0.n1.-1")
+        before = file.stat()
+        scribe.save(result := record(job, vacated=True, detail="x" * 2000, epilog_error="x" * 2000))
+        assert before.st_size == file.stat().st_size <= 512 * before.st_blocks
+        assert spool.record_of(key(job)) == result
 
 
 def test_the_same_script_is_not_written_again(scribe):

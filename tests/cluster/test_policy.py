@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+import shoal
 from harness.bus import sql
 from harness.cluster import LAB, SHOAL, UNTIL_GO, eventually, needs_root
 
@@ -31,6 +32,31 @@ def test_preempted_jobs_are_requeued_or_suspended_and_go_on(start):
     assert [cluster.finish(job) for job in (requeued, suspended)] == ["COMPLETED|0:0"] * 2
     assert "DUE TO PREEMPTION" in cluster.read("out")
     assert cluster.run(f"sacct -nXDP -j {requeued} -o State").split() == ["PREEMPTED", "COMPLETED"]
+
+
+def test_among_many_users_a_change_of_shares_shows_at_once_in_every_listing(start):
+    cluster, others = start(SITE), ",".join(f"user{number}" for number in range(10_000))
+    cluster.run("sacctmgr -i add account ours,theirs; sacctmgr -i add user $(id -un) account=ours")
+    cluster.run(f"sacctmgr -iQ add user {others} account=theirs")
+    job = cluster.submit("-A ours --begin=now+1day --wrap true")
+
+    def priority_with(shares):
+        cluster.run(f"sacctmgr -i modify account ours set fairshare={shares}")
+        [priority] = set(cluster.run(f"sprio -h -j {job} -o %Y; squeue -h -o %Q").split())
+        return int(priority)
+
+    assert priority_with(0) < priority_with(5)
+
+
+def test_a_long_queue_is_listed_whole_by_each_command_that_pauses_for_others(lab):
+    jobs = shoal.Cluster(lab.root / "submit.sock").submit_many(
+        shoal.Batch("true", options=["--begin=now+1day"], name="n" * (1 + number // 40))
+        for number in range(1200)
+    )
+    for command in ("squeue -ho %i", "squeue -ho %i --at now", "sprio -ho %i", "sq -h"):
+        lines = lab.run(command).splitlines()
+        assert sorted(int(line.split()[0]) for line in lines) == list(jobs), command
+    assert len({line.index("PENDING") for line in lab.run("sq").splitlines()[1:]}) == 1
 
 
 def test_why_gives_advice_that_works_and_the_cause_of_an_end(start):

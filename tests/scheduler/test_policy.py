@@ -2,16 +2,17 @@
 
 import random
 from collections import Counter
-from functools import partial
 
 import pytest
 
 from harness.simulation import ALICE, BOB, ROOT, SMALL, Simulation, config_from, host, jobs
-from shoal_accounting.standing import policy_view
+from shoal_accounting.standing import priority_rows
+from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
 from shoal_messages.jobs import JobState
 from shoal_messages.queries import DescribePolicy
+from shoal_scheduler.decisions.assignments import affected
 from shoal_scheduler.decisions.core import Scheduler
 from shoal_scheduler.decisions.pacing import USUAL, Pace
 from shoal_state.fair_tree import fair_shares
@@ -113,9 +114,9 @@ def test_many_users_are_ranked_over_turns_and_served_in_order_of_priority(seed):
         site.advance(rng.choice((0, 3000)))
     while waiting := [job for job in site.state.jobs.values() if not job.run]:
         site.advance(600)
-        shares = partial(fair_shares, site.state)
-        view = policy_view(site.state, DescribePolicy(priorities=True), ROOT, site.now, shares)
-        shown = {row.job: row.priority for row in view.priorities}
+        shares = fair_shares(site.state, site.now)
+        rows = priority_rows(site.state, DescribePolicy(), ROOT, site.now, shares)
+        shown = {row.job: row.priority for row in rows}
         site.finish_together(running(site))
         assert shown[running(site)[0].id] == max(shown[job.id] for job in waiting)
 
@@ -426,6 +427,15 @@ def test_a_job_preempts_from_behind_any_number_that_a_limit_holds_up():
     urgent = site.sbatch("-p urgent -t 10")
     site.finish(low)
     assert (site.status(low), site.status(urgent)) == ("PREEMPTED", "RUNNING")
+
+
+def test_victims_are_ordered_to_pause_before_their_preemptor_is_ordered_to_start():
+    site = tiers("SUSPEND")
+    victims = [site.sbatch("-c4 --mem 100") for _ in range(2)]
+    urgent = site.sbatch("-p urgent -n8 --mem 100 -t 5")
+    turn = [*site.events(e.JobsSuspended), site.events(e.JobStarted)[-1]]
+    *first, last = affected(site.state, turn).jobs
+    assert (sorted(first), last) == (victims, urgent)
 
 
 def test_a_suspended_job_keeps_its_memory_and_resumes_before_anything_else_starts():

@@ -29,13 +29,15 @@ class Affected(Struct):
 
 
 def affected(state: State, events: Collection[e.Event]) -> Affected:
+    """Jobs that give up CPUs come before those that take them."""
     found, jobs = Affected(), state.jobs
+    for kinds in ((e.JobsEnding, e.JobsSuspended, e.JobsSignalled), (e.JobsResumed,)):
+        for event in of_kinds(events, *kinds):
+            for job in event.jobs:
+                found.jobs[job] = jobs[job]
     for event in of_kinds(events, e.JobStarted, e.JobUpdated, e.JobShrunk, e.NodePrepared):
         if type(event) is not e.NodePrepared or jobs[event.job].ready:
             found.jobs[event.job] = jobs[event.job]
-    for event in of_kinds(events, e.JobsEnding, e.JobsSuspended, e.JobsResumed, e.JobsSignalled):
-        for job in event.jobs:
-            found.jobs[job] = jobs[job]
     for event in of_kinds(events, e.StepStarted, e.StepStopping, e.StepSignalled):
         found.steps[event.job, event.step] = jobs[event.job]
     return found

@@ -8,6 +8,7 @@ from typing import Any, get_args
 import msgspec
 
 from shoal_bus.calls import Unreachable
+from shoal_bus.fairness import gathered, in_parts
 from shoal_messages.answers import Error
 from shoal_messages.events import Event
 from shoal_messages.queries import Entry, JobFilter, ListEvents, Place
@@ -44,13 +45,7 @@ async def run(call: Call, cluster: Cluster, values: Values, _operands: list[str]
             continue
         if wanted.after > Place(page.end + 1, 0):
             raise error(f"Position {wanted.after} is past the log's end, at {page.end}")
-        call.print(
-            *[
-                _json(each) if "json" in values else await _line(each, style)
-                for each in page.entries
-                if values.keys() & {"json", "type"} or not _is_receipt(each)
-            ]
-        )
+        call.print(*await _lines(page.entries, values, style))
         if not (page.more or "follow" in values):
             return 0
         call.resume.place = page.reached
@@ -79,6 +74,17 @@ async def _question(call: Call, cluster: Cluster, values: Values) -> ListEvents:
     )
 
 
+async def _lines(entries: list[Entry], values: Values, style: Style) -> list[str]:
+    if "json" in values:
+        return await gathered(map(_json, entries))
+    return [
+        await _line(entry, event, style)
+        async for part in in_parts(entries)
+        for entry in part
+        if not _is_receipt(event := msgspec.json.decode(entry.event)) or "type" in values
+    ]
+
+
 def _json(entry: Entry) -> str:
     head = {"position": str(entry.place), "at": entry.at, "event": msgspec.Raw(entry.event)}
     return re.sub(
@@ -86,15 +92,13 @@ def _json(entry: Entry) -> str:
     )
 
 
-def _is_receipt(entry: Entry) -> bool:
+def _is_receipt(event: dict[str, Any]) -> bool:
     """A request's progress, and its answer if it succeeded, add nothing to its other events."""
-    event = msgspec.json.decode(entry.event)
     is_refusal = event["type"] == "request.answered" and event["answer"].get("refusals")
     return event["type"].startswith("request.") and not is_refusal
 
 
-async def _line(entry: Entry, style: Style) -> str:
-    event = msgspec.json.decode(entry.event)
+async def _line(entry: Entry, event: dict[str, Any], style: Style) -> str:
     kind, actor, _ = event.pop("type"), event.pop("actor", ""), event.pop("trace", "")
     if actor.startswith("user:"):
         uid = int(actor.removeprefix("user:"))

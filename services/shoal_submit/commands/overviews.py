@@ -1,7 +1,9 @@
 """sq, sfree and sshow: the friendlier views that sites add."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
+from shoal_bus.fairness import gathered, in_parts, let_others_go
 from shoal_submit import filters, listing
 from shoal_submit.call import Call
 from shoal_submit.cluster import Cluster
@@ -21,11 +23,14 @@ _JOB_COLOURS = {"RUNNING": _GREEN, "PENDING": _YELLOW, "COMPLETING": _CYAN, "COM
 _NODE_COLOURS = {"idle": _GREEN, "mixed": _YELLOW, "allocated": _CYAN, "completing": _CYAN}
 _QUEUE_FIELDS = ("%i", "%u", "%P", "%j", "%T", "%D", "%C", "gpus", "%M", "%l", "%L", "%R")
 _LONGEST_NAME = 30
-_SEPARATOR = "\0"  # No cell holds one.
 
 
-def _print_table(
-    call: Call, heading: Sequence[str], rows: list[list[str]], state: int, colours: dict[str, str]
+async def _print_table(
+    call: Call,
+    heading: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    state: int,
+    colours: dict[str, str],
 ) -> None:
     """Aligned columns. On a terminal, the column `state` is coloured by its value."""
     coloured = call.stdout_is_terminal and not call.variable("NO_COLOR")
@@ -33,13 +38,18 @@ def _print_table(
     def paint(text: str, code: str) -> str:
         return f"\033[{code}m{text}\033[0m" if coloured else text
 
-    widths = [max(map(len, column)) for column in zip(*filter(None, [heading, *rows]), strict=True)]
-    if heading:
-        call.print(paint("  ".join(map(str.ljust, heading, widths)).rstrip(), _BOLD))
-    for row in rows:
+    def line(row: Sequence[str]) -> str:
         cells = list(map(str.ljust, row, widths))
         cells[state] = paint(cells[state], colours.get(row[state], _RED))
-        call.print("  ".join(cells).rstrip())
+        return "  ".join(cells).rstrip()
+
+    widths = list(map(len, heading))
+    async for part in in_parts(rows):
+        longest = (max(map(len, column)) for column in zip(*part, strict=True))
+        widths = list(map(max, zip_longest(widths, longest, fillvalue=0)))
+    if heading:
+        call.print(paint("  ".join(map(str.ljust, heading, widths)).rstrip(), _BOLD))
+    await call.print_all(map(line, rows))
 
 
 async def _queue(call: Call, cluster: Cluster, given: Values, operands: list[str]) -> int:
@@ -52,17 +62,19 @@ async def _queue(call: Call, cluster: Cluster, given: Values, operands: list[str
         await squeue.job_filter(call, cluster, values),
         [JOB_FIELDS[name] for name in _QUEUE_FIELDS],
     )
-    cells: list[listing.Cell] = [(field.text, lambda text: text + _SEPARATOR) for field in fields]
+    cells: list[listing.Cell] = [(field.text, str) for field in fields]
+    cells[_QUEUE_FIELDS.index("%j")] = JOB_FIELDS["%j"].text, lambda name: name[:_LONGEST_NAME]
     needs = [name for field in fields for name in field.text.needs]
     order = squeue.sort_order(values.get("sort", "-t,P,-p"))
     pages = listing.pages(
         cluster, wanted, needs, order, Style.of(call), each_task="array" in values
     )
-    rows = [line.split(_SEPARATOR)[:-1] async for page in pages for line in page.lines(cells)]
-    for row in rows:
-        row[_QUEUE_FIELDS.index("%j")] = row[_QUEUE_FIELDS.index("%j")][:_LONGEST_NAME]
+    rows: list[Sequence[str]] = []
+    async for page in pages:
+        rows += page.rows(cells)
+        await let_others_go()
     heading = [] if "noheader" in values else [field.header for field in fields]
-    _print_table(call, heading, rows, _QUEUE_FIELDS.index("%T"), _JOB_COLOURS)
+    await _print_table(call, heading, rows, _QUEUE_FIELDS.index("%T"), _JOB_COLOURS)
     return 0
 
 
@@ -96,19 +108,18 @@ async def _free_nodes(call: Call, cluster: Cluster, values: Values, operands: li
     config, nodes = await filters.current_nodes(call, cluster, named)
     if unknown := [name for name in named if name not in nodes]:
         raise error(f"Invalid node name {unknown[0]}")
-    members = {
-        partition.name: partition.members
+    chosen = (
+        partition
         for partition in config.partitions
         if partition.name in values.get("partition", ())
         or ("partition" not in values and partition.shown_to(call.user.uid, call.caller.groups))
-    }
-    rows = [
-        _free(nodes[name], partitions)
-        for name in named or nodes
-        if (partitions := [partition for partition, names in members.items() if name in names])
-    ]
+    )
+    partitions = filters.partitions_by_node(chosen, nodes)
+    rows = await gathered(
+        _free(nodes[name], partitions[name]) for name in named or nodes if partitions[name]
+    )
     heading = ["NODE", "STATE", "FREE_CPUS", "FREE_MEMORY", "FREE_GPUS", "PARTITIONS", "REASON"]
-    _print_table(call, [] if "noheader" in values else heading, rows, 1, _NODE_COLOURS)
+    await _print_table(call, [] if "noheader" in values else heading, rows, 1, _NODE_COLOURS)
     return 0
 
 

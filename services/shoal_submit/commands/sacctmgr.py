@@ -65,7 +65,7 @@ class _Words(Struct):
 
 async def run(call: Call, cluster: Cluster, values: Values, operands: list[str]) -> int:
     if operands == ["dump"]:
-        view = await cluster.policy(register=True)
+        view = await cluster.policy()
         call.write(msgspec.json.encode([*view.qos, *view.associations, *view.members]) + b"\n")
         return 0
     verb, kind = (
@@ -79,7 +79,7 @@ async def run(call: Call, cluster: Cluster, values: Values, operands: list[str])
     is_here = name in words.where.get("cluster", (name,))
     if verb == "show":
         with_associations = "associations" in values or "withassoc" in words.flags
-        view = await cluster.policy(register=True)
+        view = await cluster.policy()
         rows = _rows(view, name, kind, words, with_associations) if is_here else []
         default = _FORMATS[kind] + f",{_OF_ASSOCIATION}" * (
             with_associations and kind in ("user", "account")

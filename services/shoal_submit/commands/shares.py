@@ -1,7 +1,7 @@
 """sshare and sprio."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import repeat
 
 from shoal_messages.policy import Factors, PriorityRow, ShareRow
@@ -19,7 +19,7 @@ _LONG_SHARES = "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsag
 
 async def _sshare(call: Call, cluster: Cluster, values: Values, _operands: list[str]) -> int:
     await cluster.confirm_name(values.get("clusters", ()))
-    everyone = (await cluster.policy(shares=True)).shares
+    everyone = (await cluster.policy(register=False, shares=True)).shares
     users, accounts = values.get("users", (call.user.name,)), values.get("accounts")
     rows = [
         row
@@ -109,6 +109,7 @@ def _default_format(values: Values, weights: Factors) -> str:
 async def _sprio(call: Call, cluster: Cluster, values: Values, _operands: list[str]) -> int:
     await cluster.confirm_name(values.get("clusters", ()))
     view = await cluster.policy(
+        register=False,
         priorities="weights" not in values,
         jobs=frozenset(ref.id for ref in values.get("jobs", ())),
         users=frozenset(values.get("users", ())),
@@ -126,17 +127,16 @@ async def _sprio(call: Call, cluster: Cluster, values: Values, _operands: list[s
             raise error(f"Invalid sort specification: {code}")
         get = part[1]
         rows.sort(key=lambda row: get(row, view.weights), reverse=sign == "-")  # type: ignore[arg-type, return-value]
-    lines: list[Sequence[str]] = [] if "noheader" in values else [[c.field[0] for c in columns]]
+    if "noheader" not in values:
+        call.print(*map(printable, formats.lines(columns, [[c.field[0] for c in columns]])))
     cells = (map(str, map(column.field[1], rows, repeat(view.weights))) for column in columns)
-    lines += zip(*cells, strict=True)
+    await call.print_all(map(printable, formats.lines(columns, zip(*cells, strict=True))))
     if "weights" in values:
         shown = {"JOBID": "Weights", "SITE": 1} | dict(
             zip(_FACTOR_CODES.values(), map(int, view.weights), strict=True)
         )
-        lines.append(
-            ["" if c.field is _PARTS["%r"] else str(shown.get(c.field[0], "")) for c in columns]
-        )
-    call.print(*map(printable, formats.lines(columns, lines)))
+        line = ["" if c.field is _PARTS["%r"] else str(shown.get(c.field[0], "")) for c in columns]
+        call.print(*map(printable, formats.lines(columns, [line])))
     return 0
 
 

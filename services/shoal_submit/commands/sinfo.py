@@ -3,6 +3,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from shoal_bus.fairness import gathered
 from shoal_config.model import Config, NodeStatus
 from shoal_submit import filters, formats
 from shoal_submit.call import Call
@@ -103,7 +104,9 @@ async def run(call: Call, cluster: Cluster, given: Values, _operands: list[str])
         style = Style.of(call)
         lines = _grouped(_each_partition(call, config, nodes, style, values), columns, values)
         _sort(lines, config, values.get("sort", "N" if "Node" in values else "#P,-t"))
-        table = [[printable(str(column.field.text(line))) for column in columns] for line in lines]
+        table = await gathered(
+            [printable(str(column.field.text(line))) for column in columns] for line in lines
+        )
         for index, column in enumerate(columns):
             if column.widest:
                 column.width = max([_LEAST_AUTOMATIC_WIDTH, *(len(row[index]) for row in table)])
@@ -111,7 +114,7 @@ async def run(call: Call, cluster: Cluster, given: Values, _operands: list[str])
             call.print(*[style.banner()] * ("long" in values or "iterate" in values))
             call.print(*[f"CLUSTER: {cluster_name}"] * bool(cluster_name))
             table.insert(0, [column.field.header for column in columns])
-        call.print(*formats.lines(columns, table))
+        await call.print_all(formats.lines(columns, table))
     return 0
 
 

@@ -33,7 +33,7 @@ async def run(call: Call, cluster: Cluster, values: Values, operands: list[str])
     except ValueError as problem:
         raise error(str(problem)) from None
     await cluster.confirm_name(values.get("clusters", ()))
-    config, view = await cluster.config(), await cluster.policy(outages=True)
+    config, view = await cluster.config(), await cluster.policy(register=False, outages=True)
     if not view.shows_usage and subject == "cluster":
         raise error("Access/permission denied", hint="PrivateData keeps usage for operators")
     since, until = max(start, view.founded_at), min(end, now)

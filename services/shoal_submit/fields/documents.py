@@ -34,10 +34,12 @@ def closing(cluster: str) -> bytes:
 
 def of_job(job: JobRow, config: Config) -> bytes:
     spec, facts = decode_spec(job.spec), decode_facts(job.facts)
-    parts = (_identity, _progress, _resources)
-    document = {key: value for part in parts for key, value in part(job, spec, facts).items()}
+    document: Document = {}
+    for part in (_identity, _progress, _resources):
+        document |= part(job, spec, facts)
     document["job_resources"] = _allocation(job, facts, config) if job.started_at else None
-    return msgspec.json.format(msgspec.json.encode(document | {"cluster": config.rules.cluster}))
+    document["cluster"] = config.rules.cluster
+    return msgspec.json.format(msgspec.json.encode(document))
 
 
 def _number(value: int | None, *, infinite: bool = False) -> Document:

@@ -130,13 +130,12 @@ async def _nodes(context: Context, subject: str) -> int:
     named = _expand(subject)
     config, nodes = await filters.current_nodes(context.call, context.cluster, named)
     style = Style.of(context.call)
-    members = {each.name: each.members for each in config.partitions}
+    partitions = filters.partitions_by_node(config.partitions, nodes)
     for name in named or nodes:
         if name not in nodes:
             context.call.print(printable(f"Node {name} not found"))
             return 1
-        partitions = [partition for partition, names in members.items() if name in names]
-        _print(context, records.node_record(nodes[name], partitions, style))
+        _print(context, records.node_record(nodes[name], partitions[name], style))
         await context.call.keep_pace()
     return 0
 
