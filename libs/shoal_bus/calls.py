@@ -1,22 +1,17 @@
-"""Asking the scheduler and accounting, through their restarts and lost messages."""
+"""Asking the scheduler, through its restarts and lost messages."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator
 from contextlib import suppress
-from itertools import count
 
 import msgspec
 from msgspec.structs import replace
-from nats.aio.msg import Msg
 from nats.errors import NoRespondersError
 
 from shoal_bus.connection import RETRY_PAUSE_S, TRANSIENT, Bus
-from shoal_bus.log import Log
-from shoal_bus.subjects import QUERIES, inbox
+from shoal_bus.subjects import inbox
 from shoal_messages.answers import Answer
-from shoal_messages.queries import KEEPALIVE_S, AnyQuestion, Page, Query
 from shoal_messages.requests import (
     PATIENCE_S,
     Caller,
@@ -32,7 +27,6 @@ _GRACE_S = 2  # For an answer given just before the deadline to be stored and to
 _FIRST_RESEND_S, _LATER_RESEND_S, _PUT_OFF_S = 0.5, 1, 0.01
 _PLANNING_S, _LONGEST_PAUSE_S, _HASTY_PAUSE_S = 5, 0.05, 0.002
 _decode_answer = msgspec.msgpack.Decoder(Answer).decode
-_decode_page = msgspec.msgpack.Decoder(Page).decode
 
 
 class Unreachable(Exception):
@@ -93,66 +87,3 @@ async def ask_of_plan(
                 await asyncio.sleep(pause_s := min(2 * pause_s, _LONGEST_PAUSE_S))
             return answer
     return None
-
-
-class Queries:
-    """Answers come as numbered pages, each query's on a subject of its own."""
-
-    def __init__(self, bus: Bus) -> None:
-        self._bus, self._log = bus, Log(bus)
-        self._prefix = bus.client.new_inbox()
-        self._subjects = (f"{self._prefix}.{number}" for number in count())
-        self._open: dict[str, asyncio.Queue[bytes]] = {}
-
-    async def start(self) -> None:
-        await self._bus.subscribe(f"{self._prefix}.*", self._receive)
-
-    def _receive(self, message: Msg) -> None:
-        if queue := self._open.get(message.subject):
-            queue.put_nowait(message.data)
-
-    async def pages(
-        self, question: AnyQuestion, caller: Caller, trace: str, at: int, asked_at: float
-    ) -> AsyncIterator[bytes]:
-        """Every page, or an error: never a short answer. Asks again until the first has come."""
-        try:
-            async with asyncio.timeout(PATIENCE_S):
-                query = msgspec.msgpack.encode(
-                    Query(await self._log.end(), question, caller, trace, at)
-                )
-        except TimeoutError:
-            raise Unreachable("the NATS server is not answering") from None
-        give_up, begun = asked_at + PATIENCE_S, False
-        while True:
-            try:
-                async for content in self._try(query):
-                    begun = True
-                    yield content
-            except Unreachable:
-                if begun or time.monotonic() > give_up:
-                    raise
-                await asyncio.sleep(RETRY_PAUSE_S)
-            else:
-                return
-
-    async def _try(self, query: bytes) -> AsyncIterator[bytes]:
-        subject = next(self._subjects)
-        queue = self._open[subject] = asyncio.Queue()
-        try:
-            await self._bus.client.publish(QUERIES, query, reply=subject)
-            for number in count():
-                async with asyncio.timeout(3 * KEEPALIVE_S):
-                    data = await queue.get()
-                if not data:  # The server's word that nobody is listening.
-                    raise Unreachable("the accounting service is not running")
-                page = _decode_page(data)
-                if page.error or page.number != number:
-                    raise Unreachable(page.error or "part of the answer was lost")
-                if page.content:
-                    yield page.content
-                if page.last:
-                    return
-        except TRANSIENT:
-            raise Unreachable("the accounting service is not answering") from None
-        finally:
-            del self._open[subject]

@@ -36,6 +36,11 @@ def root_cause(error: BaseException) -> BaseException:
     return root_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
+def may_reply_to(request: Msg) -> bool:
+    """Only to an inbox: the server lets a sender name any subject, even the log's."""
+    return request.reply.startswith(f"{REPLIES}.")
+
+
 class _Client(Client):
     async def request(self, *arguments: Any, **options: Any) -> Msg:
         """Python 3.11's wait_for loses a cancellation that comes with the reply."""
@@ -76,8 +81,7 @@ class Bus:
                 await self.client.publish(subject, data)
 
     async def reply(self, request: Msg, data: bytes) -> None:
-        """Only to an inbox: the server lets a sender name any subject, even the log's."""
-        if request.reply.startswith(f"{REPLIES}."):
+        if may_reply_to(request):
             await self.send(request.reply, data)
 
     async def keep_time(self) -> None:

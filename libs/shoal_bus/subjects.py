@@ -74,7 +74,7 @@ RIGHTS = {
             *(inbox(Role.SUBMIT), LEADER, QUERIES, _STEPS, usage_subject("")),
             *(stored_in(PAYLOADS), *_FETCH, api("STREAM.MSG.DELETE", PAYLOADS)),
             api("STREAM.INFO", LOG),
-            *_replies(Role.AGENT),
+            *_replies(Role.AGENT, Role.ACCOUNTING),
         ],
         [*_replies(Role.SUBMIT), ROLL_CALL, _STEPS],
     ),

@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from itertools import count
 from typing import cast
 
 import asyncpg
@@ -25,6 +24,7 @@ from shoal_bus import calls
 from shoal_bus.connection import Bus
 from shoal_bus.fairness import gathered
 from shoal_bus.log import Log
+from shoal_bus.queries import Pager, Unwanted
 from shoal_bus.server import MAX_PAYLOAD
 from shoal_messages.queries import (
     KEEPALIVE_S,
@@ -36,7 +36,6 @@ from shoal_messages.queries import (
     ListEvents,
     ListJobs,
     ListSteps,
-    Page,
     PolicyView,
     Query,
     SumUsage,
@@ -76,36 +75,32 @@ class Answering:
         self._past, self._shares = Past(bus), RecentShares(projector)
 
     async def answer(self, message: Msg) -> None:
-        numbers = count()
-
-        async def send(content: bytes = b"", last: bool = False, error: str = "") -> None:
-            await self._bus.reply(message, _encode(Page(next(numbers), last, content, error)))
-
-        work = asyncio.create_task(self._send_pages(message, send))
+        pager = Pager(self._bus, message)
+        work = asyncio.create_task(self._send_pages(message, pager))
         try:
             # While it cannot answer it says so at once, and the asker finds another instance.
             while self._projector.position >= 0:
                 if (await asyncio.wait([work], timeout=KEEPALIVE_S))[0]:
                     return work.result()
-                await send()
+                await pager.send()
             raise _Behind(self._projector.trouble or "accounting is reading the log")
-        except _Behind as error:
-            await send(error=str(error))
+        except (_Behind, Unwanted) as error:
+            await pager.send(error=str(error))
         except database.UNAVAILABLE as error:
             self._projector.doubt(trouble := database.complaint(error))
-            await send(error=trouble)
+            await pager.send(error=trouble)
         except Exception as error:
             log.exception("cannot answer a query")
-            await send(error=f"accounting cannot answer: {error}")
+            await pager.send(error=f"accounting cannot answer: {error}")
         finally:
             work.cancel()
 
-    async def _send_pages(self, message: Msg, send: Callable[..., Awaitable[None]]) -> None:
+    async def _send_pages(self, message: Msg, pager: Pager) -> None:
         query = _decode(message.data)
         with _SECONDS.labels(type(query.question).__name__).time():
             async with aclosing(self._pages(query)) as pages:
                 async for content, last in pages:
-                    await send(content, last)
+                    await pager.send(content, last=last)
 
     async def _pages(self, query: Query) -> AsyncGenerator[tuple[bytes, bool], None]:
         await self._catch_up(query.position)

@@ -15,7 +15,9 @@ from nats.aio.msg import Msg
 
 from shoal_bus import calls
 from shoal_bus.connection import TRANSIENT, Bus
+from shoal_bus.fairness import let_others_go
 from shoal_bus.payloads import Payloads
+from shoal_bus.queries import Queries
 from shoal_bus.subjects import usage_subject
 from shoal_client import contact_error
 from shoal_config.model import Config
@@ -55,7 +57,7 @@ class Backend:
     """What all calls share."""
 
     def __init__(self, bus: Bus) -> None:
-        self.bus, self.queries, self.payloads = bus, calls.Queries(bus), Payloads(bus)
+        self.bus, self.queries, self.payloads = bus, Queries(bus), Payloads(bus)
         self.submit_line = alru_cache(maxsize=4096)(self._submit_line)
         self.turnstile = Turnstile()
         self.chores: set[asyncio.Task[None]] = set()
@@ -209,7 +211,8 @@ class Cluster:
             page = await anext(pages, None)
         while page is not None:
             yield page
-            page = await anext(pages, None)
+            if page := await anext(pages, None):
+                await let_others_go()
 
     async def events(self, question: ListEvents) -> EventPage:
         return msgspec.msgpack.decode(await self._whole(question), type=EventPage)

@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal_messages.queries import JobFilter, JobRow, ListJobs, ListSteps, Rows
 from shoal_submit.cluster import Cluster
-from shoal_submit.fields.model import Getter, Style, decode_facts, decode_spec
+from shoal_submit.fields.model import ROWS_KEPT_DECODED, Getter, Style, decode_facts, decode_spec
 from shoal_submit.filters import named_tasks
 from shoal_syntax.jobids import JobRef
 from shoal_syntax.tasks import TaskSet
@@ -81,9 +81,10 @@ async def pages(
     needs |= {*(_TASK_COLUMNS if cuts_tasks else ()), *(["spec"] if "submit_line" in needs else ())}
     names = tuple(name for name in JobRow._fields if name in needs) or ("id",)
     cluster_name = (await cluster.config()).rules.cluster if "cluster" in needs else ""
+    size = ROWS_KEPT_DECODED if _DECODERS.keys() & needs else _ROWS_PER_PAGE
     async for fetched in cluster.pages(ListJobs(wanted, names, tuple(order))):
         remaining = _named_tasks(fetched, names, refs, each_task) if cuts_tasks else iter(fetched)
-        while rows := list(islice(remaining, _ROWS_PER_PAGE)):
+        while rows := list(islice(remaining, size)):
             page = Page.of(names, rows, style=style, cluster=cluster_name)
             if "submit_line" in needs:
                 specs = map(decode_spec, page.columns["spec"])

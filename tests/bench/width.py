@@ -69,6 +69,7 @@ squeue -u {user}
 squeue --start -j {waiting}
 squeue --start
 squeue --at {before_queue} -u {user}
+squeue --at {settled}
 sinfo --at {settled}
 sq -u {user}
 sq
@@ -76,6 +77,7 @@ sfree n2
 sfree
 sshow {finished}
 """.strip().splitlines()
+LONG_LISTINGS = ("squeue -o %all", "squeue --json", "scontrol show jobs", "sacct -al", "sprio")
 
 
 def shaped(count, command, seed):
@@ -160,6 +162,19 @@ def commands(cluster, names):
     )
 
 
+def beside_long_listings(cluster, names):
+    """How long each takes, and the longest that another command takes meanwhile."""
+    other = partial(cluster.run, f"sacct -j {names['finished']}")
+    for command in LONG_LISTINGS:
+        began, waits = time.perf_counter(), []
+        with cluster.spawn(f"{command} > /dev/null") as listing:
+            while not waits or listing.poll() is None:
+                waits.append(seconds(other))
+        assert listing.returncode == 0, command
+        yield f"{command}, beside a loop of sacct -j", 1000 * (time.perf_counter() - began)
+        yield f"the slowest sacct -j beside {command}", 1000 * max(waits)
+
+
 def queries(cluster, names):
     api, finished = cluster.api, names["finished"]
     yield "Cluster.jobs({finished})", typical_ms(lambda: api.jobs(finished))
@@ -201,7 +216,7 @@ def hand_back_nodes(cluster):
 def figures(nodes, users, jobs_each):
     with scale.cluster_of(POLICY + scale.listed(nodes)) as cluster:
         names = populate(cluster, nodes, users, jobs_each)
-        for measure in (commands, queries, operations):
+        for measure in (commands, beside_long_listings, queries, operations):
             yield from measure(cluster, names)
 
 

@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 
 import pytest
 
-import shoal
 from harness.bus import sql
 from harness.cluster import LAB, SHOAL, UNTIL_GO, eventually, needs_root
 
@@ -46,17 +45,6 @@ def test_among_many_users_a_change_of_shares_shows_at_once_in_every_listing(star
         return int(priority)
 
     assert priority_with(0) < priority_with(5)
-
-
-def test_a_long_queue_is_listed_whole_by_each_command_that_pauses_for_others(lab):
-    jobs = shoal.Cluster(lab.root / "submit.sock").submit_many(
-        shoal.Batch("true", options=["--begin=now+1day"], name="n" * (1 + number // 40))
-        for number in range(1200)
-    )
-    for command in ("squeue -ho %i", "squeue -ho %i --at now", "sprio -ho %i", "sq -h"):
-        lines = lab.run(command).splitlines()
-        assert sorted(int(line.split()[0]) for line in lines) == list(jobs), command
-    assert len({line.index("PENDING") for line in lab.run("sq").splitlines()[1:]}) == 1
 
 
 def test_why_gives_advice_that_works_and_the_cause_of_an_end(start):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from shoal_bus.fairness import gathered, in_parts, let_others_go
+from shoal_bus.fairness import gathered, in_parts
 from shoal_submit import filters, listing
 from shoal_submit.call import Call
 from shoal_submit.cluster import Cluster
@@ -69,10 +69,7 @@ async def _queue(call: Call, cluster: Cluster, given: Values, operands: list[str
     pages = listing.pages(
         cluster, wanted, needs, order, Style.of(call), each_task="array" in values
     )
-    rows: list[Sequence[str]] = []
-    async for page in pages:
-        rows += page.rows(cells)
-        await let_others_go()
+    rows = [row async for page in pages for row in page.rows(cells)]
     heading = [] if "noheader" in values else [field.header for field in fields]
     await _print_table(call, heading, rows, _QUEUE_FIELDS.index("%T"), _JOB_COLOURS)
     return 0

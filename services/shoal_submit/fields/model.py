@@ -15,8 +15,9 @@ from shoal_submit.call import Call
 from shoal_syntax.moments import format_moment
 from shoal_syntax.quantities import format_size
 
-decode_spec = lru_cache(maxsize=256)(msgspec.json.Decoder(JobSpec).decode)
-decode_facts = msgspec.json.Decoder(RunFacts).decode
+ROWS_KEPT_DECODED = 256
+decode_spec = lru_cache(ROWS_KEPT_DECODED)(msgspec.json.Decoder(JobSpec).decode)
+decode_facts = lru_cache(ROWS_KEPT_DECODED)(msgspec.json.Decoder(RunFacts).decode)
 
 
 class Style(Struct, frozen=True):
