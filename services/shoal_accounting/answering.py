@@ -76,14 +76,20 @@ class Answering:
 
     async def answer(self, message: Msg) -> None:
         pager = Pager(self._bus, message)
-        work = asyncio.create_task(self._send_pages(message, pager))
+        work = asyncio.create_task(self._answer_or_explain(message, pager))
         try:
             # While it cannot answer it says so at once, and the asker finds another instance.
             while self._projector.position >= 0:
                 if (await asyncio.wait([work], timeout=KEEPALIVE_S))[0]:
-                    return work.result()
+                    return
                 await pager.send()
-            raise _Behind(self._projector.trouble or "accounting is reading the log")
+            await pager.send(error=self._projector.trouble or "accounting is reading the log")
+        finally:
+            work.cancel()
+
+    async def _answer_or_explain(self, message: Msg, pager: Pager) -> None:
+        try:
+            await self._send_pages(message, pager)
         except (_Behind, Unwanted) as error:
             await pager.send(error=str(error))
         except database.UNAVAILABLE as error:
@@ -92,8 +98,6 @@ class Answering:
         except Exception as error:
             log.exception("cannot answer a query")
             await pager.send(error=f"accounting cannot answer: {error}")
-        finally:
-            work.cancel()
 
     async def _send_pages(self, message: Msg, pager: Pager) -> None:
         query = _decode(message.data)
@@ -106,8 +110,9 @@ class Answering:
         await self._catch_up(query.position)
         match question := query.question:
             case ListJobs() | ListSteps():
-                async for page in self._list(question, query):
-                    yield page
+                async with aclosing(self._list(question, query)) as pages:
+                    async for page in pages:
+                        yield page
                 return
             case Await():
                 whole = _encode(await self._await(question))
@@ -206,7 +211,7 @@ class Answering:
 
     async def _list(
         self, question: ListJobs | ListSteps, query: Query
-    ) -> AsyncIterator[tuple[bytes, bool]]:
+    ) -> AsyncGenerator[tuple[bytes, bool], None]:
         moment = await self._moment(query)
         if isinstance(question, ListSteps):
             sql, parameters = select_steps(question)

@@ -37,12 +37,17 @@ class Channel(asyncio.Protocol):
         self.uid: int
         self.gid: int
         _, self.uid, self.gid = struct.unpack("iII", peer)
-        self._task = asyncio.create_task(self._serve(self))
-        self._task.add_done_callback(lambda _: self._transport.close())
+        self._task: asyncio.Task[None] | None = asyncio.create_task(self._serve(self))
+        self._task.add_done_callback(self._close)
+
+    def _close(self, _task: object) -> None:
+        self._transport.close()
+        self._task = None  # A cancelled one holds its frames, and so all of an unread answer.
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.client_left = True
-        self._task.cancel()
+        if self._task:
+            self._task.cancel()
 
     def data_received(self, data: bytes) -> None:
         buffer = self._incoming

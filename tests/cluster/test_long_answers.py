@@ -35,4 +35,5 @@ def test_a_long_queue_is_listed_whole_and_no_further_than_it_is_wanted(start):
         lines = cluster.run(command).splitlines()
         assert sorted(int(line.split()[0]) for line in lines) == jobs, command
     assert len({line.index("PENDING") for line in cluster.run("sq -h").splitlines()}) == 1
-    assert "did not take the rest" in on_bus(cluster, decline_the_rest).error
+    for _ in range(10):  # More than accounting has connections.
+        assert "did not take the rest" in on_bus(cluster, decline_the_rest).error
