@@ -1,5 +1,6 @@
 """The processes that supervise steps. A job's supervisor forks them, and keeps some warm."""
 
+import gc
 import os
 import socket
 from collections.abc import Sequence
@@ -67,3 +68,4 @@ def _take_orders(orders: socket.socket) -> None:
             with suppress(OSError):
                 os.unlink(listener.getsockname())
         children.dismiss_forker()
+        gc.collect()  # A step's parts refer to each other, and may hold megabytes of unread output.
