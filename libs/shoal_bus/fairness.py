@@ -17,11 +17,11 @@ async def let_others_go() -> None:
         await asyncio.sleep(0)
 
 
-async def in_parts(items: Iterable[Item]) -> AsyncIterator[list[Item]]:
+async def in_parts(items: Iterable[Item], size: int = _PART) -> AsyncIterator[list[Item]]:
     remaining = iter(items)
-    while part := list(islice(remaining, _PART)):
+    while part := list(islice(remaining, size)):
         yield part
-        if len(part) == _PART:
+        if len(part) == size:
             await let_others_go()
 
 

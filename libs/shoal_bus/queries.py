@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from itertools import count
+from math import inf
 
 import msgspec
 from nats.aio.msg import Msg
+from nats.errors import NoRespondersError
 
 from shoal_bus.calls import Unreachable
 from shoal_bus.connection import RETRY_PAUSE_S, TRANSIENT, Bus, may_reply_to
@@ -18,6 +19,7 @@ from shoal_messages.requests import PATIENCE_S, Caller
 
 # All that the asker is sent stands in one line, so only so much of an answer may be on its way.
 _WINDOW_BYTES = 4 << 20
+_SILENCE_S = 3 * KEEPALIVE_S
 _GO_ON, _ENOUGH = b"go on", b"enough"
 _decode_page = msgspec.msgpack.Decoder(Page).decode
 
@@ -29,23 +31,26 @@ class Unwanted(Exception):
 class Pager:
     def __init__(self, bus: Bus, query: Msg) -> None:
         self._bus, self._query = bus, query
-        self._numbers, self._unconfirmed_bytes = count(), 0
+        self._numbers, self._room = count(), _WINDOW_BYTES if may_reply_to(query) else inf
 
     async def send(self, content: bytes = b"", *, last: bool = False, error: str = "") -> None:
         page = msgspec.msgpack.encode(Page(next(self._numbers), last, content, error))
-        self._unconfirmed_bytes += len(content)
-        if last or not content or self._unconfirmed_bytes < _WINDOW_BYTES:
+        self._room -= len(content)
+        if last or not content or self._room > 0:
             await self._bus.reply(self._query, page)
-            return
-        self._unconfirmed_bytes = 0
-        if not (may_reply_to(self._query) and await self._is_taken(page)):
+        elif not await self._is_wanted(page):
             raise Unwanted("the submit service did not take the rest of the answer")
 
-    async def _is_taken(self, page: bytes) -> bool:
-        with suppress(*TRANSIENT):
-            receipt = await self._bus.client.request(self._query.reply, page, PATIENCE_S)
-            return receipt.data == _GO_ON
-        return False
+    async def _is_wanted(self, page: bytes) -> bool:
+        try:
+            receipt = await self._bus.client.request(self._query.reply, page, _SILENCE_S)
+        except NoRespondersError:
+            return False
+        except TRANSIENT:  # One that is silent must not keep a connection to Postgres.
+            self._room = inf
+            return True
+        self._room = _WINDOW_BYTES
+        return receipt.data == _GO_ON
 
 
 class Queries:
@@ -94,7 +99,7 @@ class Queries:
         try:
             await self._bus.client.publish(QUERIES, query, reply=subject)
             for number in count():
-                async with asyncio.timeout(3 * KEEPALIVE_S):
+                async with asyncio.timeout(_SILENCE_S):
                     data = await queue.get()
                 if not data:  # The server's word that nobody is listening.
                     raise Unreachable("the accounting service is not running")

@@ -94,6 +94,7 @@ class Answering:
             await pager.send(error=str(error))
         except database.UNAVAILABLE as error:
             self._projector.doubt(trouble := database.complaint(error))
+            await self._pool.expire_connections()  # Their statements may name types that are gone.
             await pager.send(error=trouble)
         except Exception as error:
             log.exception("cannot answer a query")

@@ -81,7 +81,7 @@ def _in_line(state: State, question: DescribePolicy, caller: Caller) -> Iterable
 def priority_rows(
     state: State, question: DescribePolicy, caller: Caller, now: float, shares: dict[Payer, float]
 ) -> Iterator[PriorityRow]:
-    """The state may change between them."""
+    """The state may change between one job's and the next's."""
     config, register = state.config, state.register
     weights = priority.weights(config)
     fixed: dict[object, tuple[int, Factors]] = {}  # Many jobs are alike in all that decides it.
@@ -93,6 +93,7 @@ def priority_rows(
             shares.get((account, user), 0),
         )
         moving = priority.moving_part(config, weights, share, job.eligible_at, now)
+        rows = []
         for terms in job.terms:
             if (kind := (terms.partition, terms.size, qos, spec.nice, spec.priority)) not in fixed:
                 fixed[kind] = (
@@ -102,6 +103,7 @@ def priority_rows(
             points, others = fixed[kind]
             total = max(points + moving * priority.accrues(job), 1)
             factors = Factors(age, share, others.size, others.partition, others.qos)
-            yield PriorityRow(
-                job.id, terms.partition, user, account, qos, spec.nice, total, factors
+            rows.append(
+                PriorityRow(job.id, terms.partition, user, account, qos, spec.nice, total, factors)
             )
+        yield from rows

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import chain, compress, islice, repeat
+from itertools import chain, compress, repeat
 from typing import Any
 
+from shoal_bus.fairness import in_parts
 from shoal_messages.queries import JobFilter, JobRow, ListJobs, ListSteps, Rows
 from shoal_submit.cluster import Cluster
 from shoal_submit.fields.model import ROWS_KEPT_DECODED, Getter, Style, decode_facts, decode_spec
@@ -83,8 +84,8 @@ async def pages(
     cluster_name = (await cluster.config()).rules.cluster if "cluster" in needs else ""
     size = ROWS_KEPT_DECODED if _DECODERS.keys() & needs else _ROWS_PER_PAGE
     async for fetched in cluster.pages(ListJobs(wanted, names, tuple(order))):
-        remaining = _named_tasks(fetched, names, refs, each_task) if cuts_tasks else iter(fetched)
-        while rows := list(islice(remaining, size)):
+        named = _named_tasks(fetched, names, refs, each_task) if cuts_tasks else fetched
+        async for rows in in_parts(named, size):
             page = Page.of(names, rows, style=style, cluster=cluster_name)
             if "submit_line" in needs:
                 specs = map(decode_spec, page.columns["spec"])

@@ -142,9 +142,10 @@ def test_the_projections_are_rebuilt_from_the_log(start):
     cluster = start()
     cluster.attempt("sbatch -W -a 1-20 --wrap 'exit $((SLURM_ARRAY_TASK_ID % 3))'")
     cluster.run("scontrol update node=n03 state=drain reason=fan; sbatch -b now+1day --wrap true")
-    before = cluster.run(EVERYTHING)
+    before, queue = cluster.run(EVERYTHING), cluster.run("squeue -ho %i --at now")
     sql(cluster, "DROP SCHEMA shoal CASCADE")
     assert cluster.run(EVERYTHING) == before
+    assert cluster.run("squeue -ho %i --at now") == queue != ""
     sql(cluster, "DROP DATABASE shoal WITH (FORCE)", database="postgres")
     assert cluster.run(EVERYTHING) == before
     cluster.shoal("down")

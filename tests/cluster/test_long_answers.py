@@ -1,5 +1,7 @@
 """Answers that come in many parts."""
 
+from functools import partial
+
 import msgspec
 
 import shoal
@@ -11,18 +13,26 @@ from shoal_messages.requests import Caller
 COMMENT = "c" * 1000
 
 
-async def decline_the_rest(client):
-    """Returns the page that follows."""
+async def next_page(answer):
+    """With its message. Those that only say that accounting is at work are passed over."""
+    while True:
+        message = await answer.next_msg(30)
+        page = msgspec.msgpack.decode(message.data, type=Page)
+        if page.content or page.last or page.error:
+            return page, message
+
+
+async def ask_and_answer(receipt, client):
+    """Returns the answer's final page. With no `receipt`, nothing is confirmed."""
     answer = await client.subscribe("_INBOX.submit.test")
     query = Query(0, ListJobs(JobFilter(), ("spec",)), Caller(0, "root"))
     await client.publish(QUERIES, msgspec.msgpack.encode(query), reply=answer.subject)
-    while not (message := await answer.next_msg(30)).reply:
-        assert not msgspec.msgpack.decode(message.data, type=Page).last
-    await message.respond(b"enough")
     while True:
-        page = msgspec.msgpack.decode((await answer.next_msg(30)).data, type=Page)
-        if page.content or page.error:
+        page, message = await next_page(answer)
+        if page.last or page.error:
             return page
+        if message.reply and receipt:
+            await message.respond(receipt)
 
 
 def test_a_long_queue_is_listed_whole_and_no_further_than_it_is_wanted(start):
@@ -36,4 +46,5 @@ def test_a_long_queue_is_listed_whole_and_no_further_than_it_is_wanted(start):
         assert sorted(int(line.split()[0]) for line in lines) == jobs, command
     assert len({line.index("PENDING") for line in cluster.run("sq -h").splitlines()}) == 1
     for _ in range(10):  # More than accounting has connections.
-        assert "did not take the rest" in on_bus(cluster, decline_the_rest).error
+        assert "did not take" in on_bus(cluster, partial(ask_and_answer, b"enough")).error
+    assert on_bus(cluster, partial(ask_and_answer, None)).last
