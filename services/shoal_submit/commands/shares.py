@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from itertools import repeat
+from itertools import chain, repeat
 
 from shoal_messages.policy import Factors, PriorityRow, ShareRow
 from shoal_submit import filters, formats
@@ -127,16 +127,18 @@ async def _sprio(call: Call, cluster: Cluster, values: Values, _operands: list[s
             raise error(f"Invalid sort specification: {code}")
         get = part[1]
         rows.sort(key=lambda row: get(row, view.weights), reverse=sign == "-")  # type: ignore[arg-type, return-value]
-    if "noheader" not in values:
-        call.print(*map(printable, formats.lines(columns, [[c.field[0] for c in columns]])))
+    heading = [] if "noheader" in values else [[column.field[0] for column in columns]]
     cells = (map(str, map(column.field[1], rows, repeat(view.weights))) for column in columns)
-    await call.print_all(map(printable, formats.lines(columns, zip(*cells, strict=True))))
+    footer = []
     if "weights" in values:
         shown = {"JOBID": "Weights", "SITE": 1} | dict(
             zip(_FACTOR_CODES.values(), map(int, view.weights), strict=True)
         )
-        line = ["" if c.field is _PARTS["%r"] else str(shown.get(c.field[0], "")) for c in columns]
-        call.print(*map(printable, formats.lines(columns, [line])))
+        footer.append(
+            ["" if c.field is _PARTS["%r"] else str(shown.get(c.field[0], "")) for c in columns]
+        )
+    lines = chain(heading, zip(*cells, strict=True), footer)
+    await call.print_all(map(printable, formats.lines(columns, lines)))
     return 0
 
 
