@@ -1,5 +1,9 @@
 """A question about jobs, as SQL. Values are always parameters, and names come from a fixed set."""
 
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import get_type_hints
+
 from msgspec import Struct
 
 from shoal_accounting.rows import as_json
@@ -30,6 +34,14 @@ _SORT_KEYS = (
         "start": "coalesce(nullif(started_at, 0), nullif(planned_at, 0), 1::bigint << 62)",
     }
 )
+_TYPES = get_type_hints(JobRow)
+# Bytes in the order of a column's values. A number has its sign flipped, or all else to descend.
+_AS_BYTES = {
+    f"{sign}{name}": f"int8send({name} # ({mask}))"
+    for sign, mask in (("", -(2**63)), ("-", 2**63 - 1))
+    for name, kind in _TYPES.items()
+    if kind is int
+} | {name: rf"textsend({name}) || '\x00'::bytea" for name, kind in _TYPES.items() if kind is str}
 
 
 class Outlook(Struct):
@@ -134,9 +146,9 @@ def select_jobs(
         return f"SELECT {columns} FROM {source} WHERE {where}", statement.parameters
     # The keys come first, since a sort walks past a row's earlier columns at every comparison.
     keys, order = [], []
-    for at, key in enumerate(question.order):
-        keys.append(f"{_sort_key(statement, key.removeprefix('-'))} AS key{at}")
-        order.append(f"key{at} DESC NULLS LAST" if key[0] == "-" else f"key{at} NULLS FIRST")
+    for at, (key, descends) in enumerate(_sort_keys(statement, question.order)):
+        keys.append(f"{key} AS key{at}")
+        order.append(f"key{at} DESC NULLS LAST" if descends else f"key{at} NULLS FIRST")
     by_keys = f"ORDER BY {', '.join(order)}"
     rows = f"SELECT {', '.join(keys)}, {columns} FROM {source} WHERE {where} {by_keys}"
     return f"SELECT {columns} FROM ({rows}) AS sorted {by_keys}", statement.parameters
@@ -172,6 +184,17 @@ def sum_usage(question: SumUsage, now: int, only_uid: int | None) -> tuple[str, 
         FROM sizes WHERE least(ended, {until}) > greatest(began, {since})
         GROUP BY username, account ORDER BY seconds DESC, username, account"""
     return sql, statement.parameters
+
+
+def _sort_keys(statement: Statement, order: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
+    """Each, and whether it descends. Leading columns are joined: many jobs tie on them, and one
+    string of bytes compares twice as fast."""
+    leading = list(takewhile(_AS_BYTES.__contains__, order))
+    if len(leading) > 1 and leading[0] != "array_id":  # Few tie on that.
+        yield " || ".join(map(_AS_BYTES.__getitem__, leading)), False
+        order = order[len(leading) :]
+    for key in order:
+        yield _sort_key(statement, key.removeprefix("-")), key.startswith("-")
 
 
 def _sort_key(statement: Statement, name: str) -> str:

@@ -48,3 +48,26 @@ def test_a_long_queue_is_listed_whole_and_no_further_than_it_is_wanted(start):
     for _ in range(10):  # More than accounting has connections.
         assert "did not take" in on_bus(cluster, partial(ask_and_answer, b"enough")).error
     assert on_bus(cluster, partial(ask_and_answer, None)).last
+
+
+def test_several_sort_keys_order_jobs_as_each_does_in_turn(lab):
+    names, limits = ("a", "a b", "ab", "B", "é"), (1, 255, 256)
+    shoal.Cluster(lab.root / "submit.sock").submit_many(
+        shoal.Batch("true", name=name, cpus=cpus, minutes=minutes, options=["--hold"])
+        for minutes in limits
+        for cpus in (2, 1)
+        for name in reversed(names)
+    )
+
+    def listed(order):
+        lines = lab.run(f"squeue -h -S {order} -o '%j|%C|%A'").splitlines()
+        return [(name, int(cpus), int(job)) for name, cpus, job in (n.split("|") for n in lines)]
+
+    jobs = listed("i")
+    assert len(jobs) == 30
+    assert listed("j,C") == sorted(jobs)
+    assert listed("j,-C,-A") == sorted(jobs, key=lambda job: (job[0], -job[1], -job[2]))
+    assert listed("-C,j") == sorted(jobs, key=lambda job: (-job[1], job[0], job[2]))
+    by_name = sorted(jobs, key=lambda job: job[0], reverse=True)
+    assert listed("C,-j") == sorted(by_name, key=lambda job: job[1])
+    assert listed("-l,t,A") == jobs[20:] + jobs[10:20] + jobs[:10]
