@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
 from hashlib import sha256
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ from shoal_bus.stream import Stream
 from shoal_bus.subjects import LOG
 from shoal_messages.events import FORMAT_VERSION, Checkpoint, Event, Turn
 
-TURN_BYTES = MAX_PAYLOAD // 2
+TURN_BYTES, _GROUP_BYTES = MAX_PAYLOAD // 2, MAX_PAYLOAD * 3 // 4
 
 _SUBJECT = subjects.stored_in(LOG, "turn")
 _WRONG_LAST_SEQUENCE = 10071
@@ -82,10 +83,10 @@ class Log:
             yield position, _decoded(message or b"", position)
 
     async def append(
-        self, last: Checkpoint, at: float, groups: Iterable[list[Event]]
+        self, last: Checkpoint, at: float, groups: Sequence[list[Event]]
     ) -> Checkpoint:
         """Stores the events after `last`, keeping each group in one message if it fits in one."""
-        for events in _pack(groups):
+        for events in map(msgspec.Raw, _pack(groups)):
             turn = {"version": FORMAT_VERSION, "previous": last.digest, "at": at, "events": events}
             last = await self._append(last, _encode(turn))
         return last
@@ -195,17 +196,15 @@ def _next(before: Checkpoint, message: bytes) -> Logged:
     return Logged(checkpoint, turn, len(message))
 
 
-def _pack(groups: Iterable[list[Event]]) -> Iterator[list[msgspec.Raw]]:
-    events: list[msgspec.Raw] = []
-    room = TURN_BYTES
-    for group in groups:
-        encoded = [_encode(event) for event in group]
-        size = sum(map(len, encoded))
-        for piece in [encoded] if size < MAX_PAYLOAD * 3 // 4 else ([each] for each in encoded):
-            if events and sum(map(len, piece)) > room:
-                yield events
-                events, room = [], TURN_BYTES
-            events += map(msgspec.Raw, piece)
-            room -= sum(map(len, piece))
-    if events:
-        yield events
+def _pack(groups: Sequence[list[Event]]) -> Iterator[bytes]:
+    """The events of each message. A group is divided only if it would not fit in one."""
+    events = list(chain.from_iterable(groups))
+    encoded = _encode(events)
+    if len(groups) == 1 and len(encoded) >= _GROUP_BYTES:
+        groups = [[event] for event in events]
+    if len(groups) > 1 and len(encoded) > TURN_BYTES:
+        step = max(len(groups) * TURN_BYTES // len(encoded), 1)
+        for first in range(0, len(groups), step):
+            yield from _pack(groups[first : first + step])
+    elif events:
+        yield encoded

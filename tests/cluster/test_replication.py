@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+from collections import Counter
 from contextlib import ExitStack, aclosing
 
 import pytest
@@ -113,3 +114,22 @@ def test_a_scheduler_refuses_several_servers_that_are_too_old(start):
     three = ",".join([cluster.nats_url("scheduler")] * 3)
     assert cluster.serve("scheduler", SHOAL_NATS_URL=three).wait() == 78
     assert "need nats-server 2.15.1 or later" in cluster.log("other-scheduler")
+
+
+def test_a_turn_too_large_for_a_message_is_divided_between_its_groups(folder):
+    def group(name, *sizes_kb):
+        return [SchedulerStarted(name, "t" * (size << 10)) for size in sizes_kb]
+
+    groups = [group(str(number), 1, 300) for number in range(20)]
+    groups += [group("whole", 2500, 2500), group("divided", 3000, 3000, 3000), group("last", 1)]
+
+    async def story(_bus, journal):
+        assert await journal.append(Checkpoint(), 0, []) == Checkpoint()
+        head = await journal.append(Checkpoint(), 0, groups)
+        turns = [turn.events async for _, turn in journal.turns(range(1, head.position + 1))]
+        assert [event for turn in turns for event in turn] == [e for each in groups for e in each]
+        messages = Counter(name for turn in turns for name in {event.host for event in turn})
+        assert [name for name, count in messages.items() if count > 1] == ["divided"]
+
+    with Servers(folder) as servers:
+        run(servers, story)
