@@ -1,3 +1,4 @@
+import random
 import tracemalloc
 
 import pytest
@@ -8,6 +9,7 @@ from shoal_bus.log import Logged
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
+from shoal_scheduler.decisions.waiting import Waiting
 
 NEVER = "DependencyNeverSatisfied"
 
@@ -179,3 +181,26 @@ def test_cancelling_a_job_that_was_being_requeued_meets_after_at_once(site):
     assert site.status(follower) == "Dependency"
     site.ask(r.Cancel(jobs(target)))
     assert site.status(follower) == "RUNNING"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_sparing_an_array_its_review_changes_no_decision(seed, monkeypatch):
+    def history():
+        rng, site, seen = random.Random(seed), Simulation(), []
+        site.administer("add account lab", "add user alice account=lab maxjobs=5")
+        for _ in range(30):
+            tasks = rng.choice(["1-9", "2-30:7", "1,5-8", "1-6%2"])
+            shape = f"-c {rng.randint(1, 4)} -t {rng.randint(1, 50)} --nice={rng.randint(0, 2)}"
+            array = site.sbatch(f"--array {tasks} {shape}", rng.choice([ALICE, BOB]))
+            if rng.random() < 0.3:  # Its tasks are then held by two jobs.
+                site.ask(r.Hold(jobs(f"{array}_[2-5]")), ROOT)
+                site.ask(r.Release(jobs(array)), ROOT)
+            site.advance(rng.randint(1, 90))
+            running = [job for job in site.state.jobs.values() if job.run and not job.ending]
+            site.finish_together(rng.sample(running, (len(running) + 1) // 2))
+            seen.append(site.plan())
+        return site.log, seen
+
+    spared = history()
+    monkeypatch.setattr(Waiting, "_move_up", lambda *_: None)
+    assert history() == spared

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from math import inf
 from operator import attrgetter
 
+from msgspec.structs import replace
 from sortedcontainers import SortedKeyList
 
 from shoal_config.model import Config
@@ -101,9 +102,6 @@ class Queue:
         if payer and weights.fair_share and payer not in self.order.shares:
             self._ranked_until = -inf
         since = (job.eligible_at or self._books.now) if payer and weights.age else 0
-        tasks = min(len(job.tasks), MAX_PLANNED_TASKS) if job.tasks else 1
-        if job.tasks:
-            tasks = min(tasks, state.arrays[job.array_id].throttle or tasks)
         fixed = priority.fixed_part(state, job, terms)
         return Entry(
             (since, tie_break(job, terms.partition)),
@@ -111,12 +109,18 @@ class Queue:
             job.first_task,
             60 * terms.minutes,
             60 * min(job.spec.min_minutes or terms.minutes, terms.minutes),
-            tasks,
+            self._tasks_to_book(job),
             self.lane(job.spec, terms),
             Group(terms.partition, standing(state, job, terms), payer, fixed),
             self._books.inventory.pool,
             len(job.terms) > 1,
         )
+
+    def _tasks_to_book(self, job: Job) -> int:
+        if job.tasks is None:
+            return 1
+        throttle = self._books.state.arrays[job.array_id].throttle
+        return min(len(job.tasks), throttle or MAX_PLANNED_TASKS, MAX_PLANNED_TASKS)
 
     def add(self, job: Job, options: list[Terms], former: tuple[Entry, ...]) -> tuple[Entry, ...]:
         """It keeps the bookings of its `former` entries. Raises Refused as `entry_for` does."""
@@ -152,6 +156,25 @@ class Queue:
                 self.roster.remove(lane)
             entry.is_queued = False
         return entries
+
+    def drop_first_task(self, job: Job, former: Entry) -> Entry:
+        """For an array that has lost it, and has not changed otherwise. It keeps its lane."""
+        key = former.key[0], tie_break(job, former.group.partition)
+        rest = replace(
+            former,
+            key=key,
+            first_task=job.first_task,
+            tasks=self._tasks_to_book(job),
+            bookings=former.bookings[1:],
+            booked_by=0,
+        )
+        members = self._groups[former.group]
+        members.add(rest)
+        members.remove(former)
+        former.is_queued = False
+        self._entries.part_for(job.id)[job.id] = (rest,)
+        self._note_change(former.group)
+        return rest
 
     def _note_change(self, group: Group) -> None:
         self.version += 1

@@ -292,9 +292,23 @@ class Waiting:
         books.emit(
             e.JobStarted(job.id, partition, minutes, shares, await_prologs, max(priority, 1)), job
         )
+        if job is not source:
+            self._move_up(source)
         self._foreseen = source.id, job.id
         self.absorb()
         self._foreseen = ()
+
+    def _move_up(self, rest: Job) -> None:
+        """Spares what is left of an array a review, where that could only put it back in line."""
+        planner, entries = self.planner, self.planner.queue.entries_of(rest.id)
+        if len(entries) != 1 or self._state.arrays[rest.array_id].throttle:
+            return
+        del self._state.changes.jobs[rest.id, rest.attempt]
+        self._books.quotas.notice(rest)
+        following = planner.queue.drop_first_task(rest, entries[0])
+        planner.left(entries, is_news=False)
+        planner.joined((following,), is_news=False)
+        self._reasons.queued(rest)
 
     def _at(self, due: float, action: Callable[[], None]) -> None:
         heappush(self._timers, (due, next(self._tickets), action))
