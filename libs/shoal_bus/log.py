@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import chain
+from math import ceil
 from typing import NamedTuple
 
 import msgspec
@@ -19,8 +20,7 @@ from shoal_bus.stream import Stream
 from shoal_bus.subjects import LOG
 from shoal_messages.events import FORMAT_VERSION, Checkpoint, Event, Turn
 
-TURN_BYTES, _GROUP_BYTES = MAX_PAYLOAD // 2, MAX_PAYLOAD * 3 // 4
-
+_TURN_BYTES, _GROUP_BYTES = MAX_PAYLOAD // 2, MAX_PAYLOAD * 3 // 4
 _SUBJECT = subjects.stored_in(LOG, "turn")
 _WRONG_LAST_SEQUENCE = 10071
 _SETTLING_S = 10  # A server that has just been elected may still be catching up.
@@ -202,8 +202,8 @@ def _pack(groups: Sequence[list[Event]]) -> Iterator[bytes]:
     encoded = _encode(events)
     if len(groups) == 1 and len(encoded) >= _GROUP_BYTES:
         groups = [[event] for event in events]
-    if len(groups) > 1 and len(encoded) > TURN_BYTES:
-        step = max(len(groups) * TURN_BYTES // len(encoded), 1)
+    if len(groups) > 1 and len(encoded) > _TURN_BYTES:
+        step = ceil(len(groups) / ceil(len(encoded) / _TURN_BYTES))
         for first in range(0, len(groups), step):
             yield from _pack(groups[first : first + step])
     elif events:

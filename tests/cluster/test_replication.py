@@ -121,7 +121,8 @@ def test_a_turn_too_large_for_a_message_is_divided_between_its_groups(folder):
         return [SchedulerStarted(name, "t" * (size << 10)) for size in sizes_kb]
 
     groups = [group(str(number), 1, 300) for number in range(20)]
-    groups += [group("whole", 2500, 2500), group("divided", 3000, 3000, 3000), group("last", 1)]
+    groups += [group("divided", 3000, 3000, 3000), group("whole", 2048, 2048)]
+    groups += [group(f"small{number}", 0) for number in range(500)]
 
     async def story(_bus, journal):
         assert await journal.append(Checkpoint(), 0, []) == Checkpoint()
@@ -130,6 +131,7 @@ def test_a_turn_too_large_for_a_message_is_divided_between_its_groups(folder):
         assert [event for turn in turns for event in turn] == [e for each in groups for e in each]
         messages = Counter(name for turn in turns for name in {event.host for event in turn})
         assert [name for name, count in messages.items() if count > 1] == ["divided"]
+        assert len(turns) < 30
 
     with Servers(folder) as servers:
         run(servers, story)
