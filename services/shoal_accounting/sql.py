@@ -34,6 +34,7 @@ _SORT_KEYS = (
         "start": "coalesce(nullif(started_at, 0), nullif(planned_at, 0), 1::bigint << 62)",
     }
 )
+_SELDOM_TIED = ("id", "array_id")
 _TYPES = get_type_hints(JobRow)
 # Bytes in the order of a column's values. A number has its sign flipped, or all else to descend.
 _AS_BYTES = {
@@ -122,7 +123,10 @@ def _with_outlook(statement: Statement, source: str, config: Config, outlook: Ou
         source += (
             f" LEFT JOIN unnest({arrays}) AS plan (job, at, place) ON job = id AND state = 'PD'"
         )
-        live |= {"planned_at": "coalesce(at, 0)", "planned_nodes": "coalesce(place, '')"}
+        live |= {
+            "planned_at": "coalesce(at, 0)",
+            "planned_nodes": "coalesce(place, '') COLLATE \"C\"",
+        }
     fields = ", ".join(
         f"{live[name]} AS {name}" if name in live else name for name in JobRow._fields
     )
@@ -187,10 +191,10 @@ def sum_usage(question: SumUsage, now: int, only_uid: int | None) -> tuple[str, 
 
 
 def _sort_keys(statement: Statement, order: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
-    """Each, and whether it descends. Leading columns are joined: many jobs tie on them, and one
-    string of bytes compares twice as fast."""
+    """Expressions, each with whether it descends."""
     leading = list(takewhile(_AS_BYTES.__contains__, order))
-    if len(leading) > 1 and leading[0] != "array_id":  # Few tie on that.
+    # Where many jobs tie on the first column, one string of bytes compares twice as fast.
+    if len(leading) > 1 and leading[0] not in _SELDOM_TIED:
         yield " || ".join(map(_AS_BYTES.__getitem__, leading)), False
         order = order[len(leading) :]
     for key in order:
