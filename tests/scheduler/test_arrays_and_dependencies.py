@@ -2,6 +2,7 @@ import random
 import tracemalloc
 
 import pytest
+from msgspec.structs import astuple, replace
 
 from harness.simulation import ALICE, BOB, ROOT, Simulation, jobs
 from shoal_accounting.trail import turn_row
@@ -9,6 +10,7 @@ from shoal_bus.log import Logged
 from shoal_messages import events as e
 from shoal_messages import requests as r
 from shoal_messages.answers import Error
+from shoal_scheduler.decisions.queueing import Queue
 from shoal_scheduler.decisions.waiting import Waiting
 
 NEVER = "DependencyNeverSatisfied"
@@ -184,7 +186,7 @@ def test_cancelling_a_job_that_was_being_requeued_meets_after_at_once(site):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_sparing_an_array_its_review_changes_no_decision(seed, monkeypatch):
+def test_sparing_an_array_its_review_changes_no_decision_at_the_usual_pace(seed, monkeypatch):
     def history():
         rng, site, seen = random.Random(seed), Simulation(), []
         site.administer("add account lab", "add user alice account=lab maxjobs=5")
@@ -201,6 +203,13 @@ def test_sparing_an_array_its_review_changes_no_decision(seed, monkeypatch):
             seen.append(site.plan())
         return site.log, seen
 
+    def checked(queue, job, former, drop=Queue.drop_first_task):
+        rest = drop(queue, job, former)
+        afresh = replace(queue.entry_for(job, job.terms[0]), bookings=rest.bookings)
+        assert astuple(rest) == astuple(afresh)
+        return rest
+
+    monkeypatch.setattr(Queue, "drop_first_task", checked)
     spared = history()
     monkeypatch.setattr(Waiting, "_move_up", lambda *_: None)
     assert history() == spared

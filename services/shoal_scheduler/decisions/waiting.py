@@ -303,7 +303,7 @@ class Waiting:
         planner, entries = self.planner, self.planner.queue.entries_of(rest.id)
         if len(entries) != 1 or self._state.arrays[rest.array_id].throttle:
             return
-        del self._state.changes.jobs[rest.id, rest.attempt]
+        del self._state.changes.jobs[rest.id, rest.attempt]  # All that `absorb` would do follows.
         self._books.quotas.notice(rest)
         following = planner.queue.drop_first_task(rest, entries[0])
         planner.left(entries, is_news=False)
