@@ -1,16 +1,23 @@
 """Answers that come in many parts."""
 
+import asyncio
+import time
 from functools import partial
 
 import msgspec
+import pytest
 
 import shoal
 from harness.bus import on_bus
-from shoal_bus.subjects import QUERIES
+from shoal_bus.connection import connect
+from shoal_bus.credentials import Credentials
+from shoal_bus.queries import Pager, Queries, Unwanted
+from shoal_bus.subjects import QUERIES, Role
 from shoal_messages.queries import JobFilter, ListJobs, Page, Query
 from shoal_messages.requests import Caller
 
 COMMENT = "c" * 1000
+LARGE_PAGE = bytes(5 << 20)  # More than may go unconfirmed.
 
 
 async def next_page(answer):
@@ -48,6 +55,30 @@ def test_a_long_queue_is_listed_whole_and_no_further_than_it_is_wanted(start):
     for _ in range(10):  # More than accounting has connections.
         assert "did not take" in on_bus(cluster, partial(ask_and_answer, b"enough")).error
     assert on_bus(cluster, partial(ask_and_answer, None)).last
+
+
+def test_submit_declines_the_rest_of_an_answer_that_its_caller_has_left(start):
+    (cluster := start()).pause("accounting")
+
+    def connected(role):
+        return connect(Credentials.read(cluster.root / f"{role}.json", role), role)
+
+    async def story():
+        async with connected(Role.SUBMIT) as asker, connected(Role.ACCOUNTING) as answerer:
+            asked = await answerer.client.subscribe(QUERIES)
+            await answerer.client.flush()
+            await (queries := Queries(asker)).start()
+            question = ListJobs(JobFilter(), ("id",))
+            pages = queries.pages(question, Caller(0, "root"), "", 0, time.monotonic())
+            reading = asyncio.ensure_future(anext(pages))
+            pager = Pager(answerer, await asked.next_msg(30))
+            await pager.send(LARGE_PAGE)
+            assert await reading == LARGE_PAGE
+            await pages.aclose()
+            with pytest.raises(Unwanted):
+                await pager.send(LARGE_PAGE)
+
+    asyncio.run(story())
 
 
 def test_several_sort_keys_order_jobs_as_each_does_in_turn(lab):
