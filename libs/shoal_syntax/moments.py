@@ -84,7 +84,7 @@ def format_moment(
         days = (local.date() - datetime.fromtimestamp(now, zone).date()).days
         style = _relative_pattern(days)
     elif "%" not in style:
-        return local.replace(tzinfo=None).isoformat()
+        return local.isoformat()[: len("YYYY-MM-DDTHH:MM:SS")]
     # strftime's own %s would read the time in this process's zone.
     return local.strftime("%%".join(part.replace("%s", str(moment)) for part in style.split("%%")))
 

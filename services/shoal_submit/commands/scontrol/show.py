@@ -51,7 +51,7 @@ async def _entity_named(context: Context, word: str) -> str | None:
 
 
 def _print(context: Context, record: list[str], indent: str = "   ") -> None:
-    lines = [printable(line) for line in record]
+    lines = map(printable, record)
     if "oneliner" in context.options:
         context.call.print(" ".join(lines))
     else:
