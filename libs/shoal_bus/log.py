@@ -24,7 +24,15 @@ _TURN_BYTES, _GROUP_BYTES = MAX_PAYLOAD // 2, MAX_PAYLOAD * 3 // 4
 _SUBJECT = subjects.stored_in(LOG, "turn")
 _WRONG_LAST_SEQUENCE = 10071
 _SETTLING_S = 10  # A server that has just been elected may still be catching up.
-_PULL = {"batch": 256, "max_bytes": 2 * MAX_PAYLOAD, "expires": 10**9}
+# It lasts a day: nats-server 2.9 drops one without a word if a message comes just as it expires.
+_PULL = {
+    "batch": 256,
+    "max_bytes": 2 * MAX_PAYLOAD,
+    "expires": 86400 * 10**9,
+    "idle_heartbeat": 10**9,
+}
+_HEARTBEAT, _EXPIRED, _OUT_OF_BYTES = "100", "408", "409"
+_EXPECTED = ("", _HEARTBEAT, _EXPIRED, _OUT_OF_BYTES)
 _PULL_PATIENCE_S = 2.5
 _decode = msgspec.json.Decoder(Turn).decode
 _encode = msgspec.json.Encoder().encode
@@ -148,12 +156,12 @@ class Log:
                 async with asyncio.timeout(_PULL_PATIENCE_S):
                     arrived = [await replies.get()]
                 arrived += (replies.get_nowait() for _ in range(replies.qsize()))
-                messages = []
+                messages, status = [], ""
                 for reply in arrived:
-                    if reply is None or _status(reply) not in ("", "408", "409"):
+                    if reply is None or (status := _status(reply)) not in _EXPECTED:
                         return
-                    if _status(reply):  # The pull has expired, or has reached its bytes.
-                        owed = 0
+                    if status:
+                        owed = owed if status == _HEARTBEAT else 0
                         continue
                     owed, delivered = max(owed - 1, 0), delivered + 1
                     if (sequence := reply.metadata.sequence).consumer != delivered:
@@ -163,7 +171,7 @@ class Log:
                         position = sequence.stream + 1
                 if messages:
                     yield messages
-                elif not owed:  # The server that holds this consumer may have fallen behind.
+                elif status:  # The server that holds this consumer may have fallen behind.
                     if position <= overdue:
                         return
                     overdue = await self.end()
