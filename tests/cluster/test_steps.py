@@ -111,7 +111,7 @@ def test_a_step_supervisor_that_is_kept_holds_no_descriptor_of_its_steps(lab):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGTERM])
 def test_when_srun_ends_so_do_its_tasks_and_its_allocation(lab, number):
-    with lab.spawn(f"exec srun sh -c '{PID_THEN_WAIT}'") as srun:
+    with lab.spawn(f"exec env --default-signal=HUP srun sh -c '{PID_THEN_WAIT}'") as srun:
         pid = int(lab.read("pid"))
         srun.send_signal(number)
         srun.communicate()
