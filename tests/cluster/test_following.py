@@ -4,8 +4,7 @@ import asyncio
 from collections import Counter
 from contextlib import aclosing
 
-from shoal_bus.connection import connect
-from shoal_bus.credentials import Credentials
+from harness.bus import connected
 from shoal_bus.log import Log
 from shoal_bus.subjects import Role
 from shoal_messages.events import JobSubmitted
@@ -14,10 +13,9 @@ from shoal_messages.events import JobSubmitted
 def test_a_reader_keeps_one_pull_while_the_log_is_quiet(start, monkeypatch):
     """A pull that expired as a turn was stored would leave every query waiting for seconds."""
     cluster, pulls, looks = start(), [], asyncio.Queue()
-    credentials = Credentials.read(cluster.root / "accounting.json", Role.ACCOUNTING)
 
     async def story():
-        async with asyncio.timeout(60), connect(credentials, Role.ACCOUNTING) as bus:
+        async with asyncio.timeout(60), connected(cluster, Role.ACCOUNTING) as bus:
             journal, publish = Log(bus), bus.client.publish
 
             async def watched(subject, *arguments, **options):

@@ -8,9 +8,7 @@ import msgspec
 import pytest
 
 import shoal
-from harness.bus import on_bus
-from shoal_bus.connection import connect
-from shoal_bus.credentials import Credentials
+from harness.bus import connected, on_bus
 from shoal_bus.queries import Pager, Queries, Unwanted
 from shoal_bus.subjects import QUERIES, Role
 from shoal_messages.queries import JobFilter, ListJobs, Page, Query
@@ -60,11 +58,11 @@ def test_a_long_queue_is_listed_whole_and_no_further_than_it_is_wanted(start):
 def test_submit_declines_the_rest_of_an_answer_that_its_caller_has_left(start):
     (cluster := start()).pause("accounting")
 
-    def connected(role):
-        return connect(Credentials.read(cluster.root / f"{role}.json", role), role)
-
     async def story():
-        async with connected(Role.SUBMIT) as asker, connected(Role.ACCOUNTING) as answerer:
+        async with (
+            connected(cluster, Role.SUBMIT) as asker,
+            connected(cluster, Role.ACCOUNTING) as answerer,
+        ):
             asked = await answerer.client.subscribe(QUERIES)
             await answerer.client.flush()
             await (queries := Queries(asker)).start()

@@ -12,6 +12,13 @@ import asyncpg
 import nats
 
 from harness.cluster import eventually
+from shoal_bus.connection import connect
+from shoal_bus.credentials import Credentials
+
+
+def connected(cluster, role):
+    """With Shoal's own bus code, as that service."""
+    return connect(Credentials.read(cluster.root / f"{role}.json", role), role)
 
 
 def on_bus(cluster, work, role="operator", **options):
